@@ -1,0 +1,3 @@
+package-name: airflow-deferral-provider
+name: Deferral
+description: Deferrable sensors.
