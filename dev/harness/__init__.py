@@ -1,0 +1,1 @@
+"""Real servers and a real Airflow on loopback, for the tests and the demo."""

@@ -1,0 +1,69 @@
+"""One pinned virtual environment per Airflow version. Runs on a bare Python."""
+
+import fcntl
+import hashlib
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+REQUIREMENTS = ROOT / "dev" / "requirements"
+VENVS = ROOT / ".venvs"
+
+# Each Airflow version has dev/requirements/airflow-<version>.in and .txt.
+VERSIONS = ("3.3", "2.11")
+# This one also holds the linters and moto.
+LATEST = VERSIONS[0]
+
+UV = "uv==0.13.15"
+# Airflow 2.11 supports nothing newer. uv fetches a Python if the machine has none that fits.
+PYTHON = ">=3.11,<3.13"
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Keep parallel test processes from installing the same thing at once."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
+def uv() -> Path:
+    """Return the pinned uv, installing it on first use."""
+    home = VENVS / UV.replace("==", "-")
+    program = home / "bin" / "uv"
+    with locked(VENVS / "uv.lock"):
+        if program.exists():
+            return program
+        # Debian's Python may come with only one of venv and pip.
+        if subprocess.run([sys.executable, "-m", "venv", home], capture_output=True).returncode == 0:
+            install = [str(home / "bin" / "python"), "-m", "pip", "install"]
+        else:
+            install = [sys.executable, "-m", "pip", "install", "--upgrade", "--target", str(home)]
+        if subprocess.run([*install, "--quiet", "--disable-pip-version-check", UV]).returncode:
+            sys.exit(f"Could not install {UV}. It takes a Python with venv or pip (Debian: python3-venv).")
+    return program
+
+
+def environment(version: str = LATEST) -> Path:
+    """Return the bin folder of an environment, which is updated when its inputs have changed."""
+    home = VENVS / version
+    pins = REQUIREMENTS / f"airflow-{version}.txt"
+    stamp = home / "built-from"
+    digest = hashlib.sha256(pins.read_bytes() + (ROOT / "pyproject.toml").read_bytes()).hexdigest()
+    with locked(VENVS / f"{version}.lock"):
+        built_from, _, built_in = stamp.read_text().partition(" ") if stamp.exists() else ("", "", "")
+        if (built_from, built_in) == (digest, str(ROOT)):
+            return home / "bin"
+        print(f"Installing Airflow {version} in {home.relative_to(ROOT)}", file=sys.stderr)
+        if built_in != str(ROOT):  # An environment cannot be moved.
+            create = ["venv", "--quiet", "--clear", "--no-project", "--python", PYTHON, home]
+            subprocess.run([uv(), *create], check=True)
+        # --no-deps: the pins are complete, but for mysqlclient (see dev/pin).
+        install = ["pip", "install", "--quiet", "--exact", "--no-deps", "--compile-bytecode"]
+        subprocess.run([uv(), *install, "--python", home, "-r", pins, "--editable", ROOT], check=True)
+        stamp.write_text(f"{digest} {ROOT}")
+    return home / "bin"
