@@ -1,0 +1,85 @@
+"""Read what an Airflow is doing from its metadata database, the same way on every version."""
+
+import json
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from .servers import Postgres
+
+# Polling misses short states, so the database itself records every change.
+RECORD_STATES = """
+CREATE TABLE state_change (
+    id serial, dag_id text, run_id text, task_id text, map_index int, state text,
+    at timestamptz DEFAULT clock_timestamp()
+);
+CREATE INDEX ON state_change (dag_id, run_id, task_id, map_index);
+CREATE FUNCTION record_state() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+    INSERT INTO state_change (dag_id, run_id, task_id, map_index, state)
+    VALUES (NEW.dag_id, NEW.run_id, NEW.task_id, NEW.map_index, NEW.state);
+    RETURN NULL;
+END $$;
+CREATE TRIGGER record_state AFTER UPDATE ON task_instance
+FOR EACH ROW WHEN (OLD.state IS DISTINCT FROM NEW.state) EXECUTE FUNCTION record_state();
+"""
+
+TASKS = """
+SELECT dag_id, run_id, task_id, map_index, t.state, try_number, start_date, end_date, ARRAY(
+    SELECT c.state FROM state_change c
+    WHERE (c.dag_id, c.run_id, c.task_id, c.map_index) = (t.dag_id, t.run_id, t.task_id, t.map_index)
+        AND c.state NOT IN ('scheduled', 'queued')
+    ORDER BY c.id
+)
+FROM task_instance t WHERE dag_id = %s AND run_id = %s ORDER BY task_id, map_index
+"""
+
+FINISHED = frozenset({"success", "failed", "skipped", "upstream_failed", "removed"})
+
+
+@dataclass(frozen=True)
+class Task:
+    dag_id: str
+    run_id: str
+    task_id: str
+    map_index: int
+    state: str | None
+    try_number: int
+    start_date: datetime | None
+    end_date: datetime | None
+    # Every state so far but "scheduled" and "queued", such as running, deferred, running, success.
+    history: list[str]
+
+
+@dataclass(frozen=True)
+class Metadata:
+    postgres: Postgres
+    database: str
+
+    def query(self, sql: str, params: Any = None) -> list[tuple[Any, ...]]:
+        return self.postgres.execute(sql, params, self.database)
+
+    def tasks(self, dag_id: str, run_id: str) -> list[Task]:
+        return [Task(*row) for row in self.query(TASKS, (dag_id, run_id))]
+
+    def run_state(self, dag_id: str, run_id: str) -> str | None:
+        rows = self.query("SELECT state FROM dag_run WHERE dag_id = %s AND run_id = %s", (dag_id, run_id))
+        return rows[0][0] if rows else None
+
+    def xcom(self, dag_id: str, run_id: str, task_id: str, map_index: int, key: str) -> Any:
+        """The value, or None if there is none."""
+        rows = self.query(
+            "SELECT value FROM xcom WHERE (dag_id, run_id, task_id, map_index, key) = (%s, %s, %s, %s, %s)",
+            (dag_id, run_id, task_id, map_index, key),
+        )
+        value = rows[0][0] if rows else None
+        # Airflow 2 keeps the JSON as bytes.
+        return json.loads(bytes(value)) if isinstance(value, memoryview) else value
+
+    def slots_in_use(self) -> int:
+        return self.query("SELECT count(*) FROM task_instance WHERE state IN ('queued', 'running')")[0][0]
+
+    def parsed_dags(self) -> set[str]:
+        return {dag_id for (dag_id,) in self.query("SELECT dag_id FROM serialized_dag")}
+
+    def import_errors(self) -> dict[str, str]:
+        return dict(self.query("SELECT filename, stacktrace FROM import_error"))
