@@ -1,3 +1,83 @@
 package-name: airflow-deferral-provider
 name: Deferral
-description: Deferrable sensors.
+description: Deferrable sensors that hold no worker slot and behave the same in every mode.
+versions:
+  - 0.1.0
+
+integrations:
+  - {integration-name: Amazon S3, tags: [aws]}
+  - {integration-name: SQL, tags: [software]}
+  - {integration-name: Redis, tags: [software]}
+  - {integration-name: Standard, tags: [apache]}
+
+sensors:
+  - integration-name: Amazon S3
+    python-modules: [airflow_deferral_provider.sensors.s3]
+  - integration-name: SQL
+    python-modules: [airflow_deferral_provider.sensors.audit_table, airflow_deferral_provider.sensors.sql]
+  - integration-name: Redis
+    python-modules: [airflow_deferral_provider.sensors.redis]
+  - integration-name: Standard
+    python-modules:
+      - airflow_deferral_provider.sensors.base
+      - airflow_deferral_provider.sensors.date_time
+      - airflow_deferral_provider.sensors.file
+
+triggers:
+  - integration-name: Amazon S3
+    python-modules: [airflow_deferral_provider.triggers.s3]
+  - integration-name: SQL
+    python-modules: [airflow_deferral_provider.triggers.audit_table, airflow_deferral_provider.triggers.sql]
+  - integration-name: Redis
+    python-modules: [airflow_deferral_provider.triggers.redis]
+  - integration-name: Standard
+    python-modules:
+      - airflow_deferral_provider.triggers.base
+      - airflow_deferral_provider.triggers.date_time
+      - airflow_deferral_provider.triggers.file
+
+config:
+  deferral:
+    description: Options of airflow-deferral-provider. Give workers and triggerers the same values.
+    options:
+      min_deferral:
+        description: >
+          Seconds for which a trigger holds its event after the task defers. Airflow's scheduler can
+          fail a task that resumes before the executor has reported the run that deferred.
+        version_added: 0.1.0
+        type: float
+        example: ~
+        default: "8"
+      max_outage:
+        description: Seconds for which a source may give no answer before its waits fail.
+        version_added: 0.1.0
+        type: float
+        example: ~
+        default: "1800"
+      recheck_interval:
+        description: >
+          Seconds after which a worker pokes for a deferred task, whatever its trigger does.
+          0 turns that off.
+        version_added: 0.1.0
+        type: float
+        example: "3600"
+        default: "0"
+      request_timeout:
+        description: Seconds that one request or query may take, on a worker and in the triggerer.
+        version_added: 0.1.0
+        type: float
+        example: ~
+        default: "60"
+      max_concurrent_requests:
+        description: >
+          Requests in flight on one connection, per triggerer. Databases and Redis stay at three or fewer.
+        version_added: 0.1.0
+        type: integer
+        example: ~
+        default: "16"
+      max_requests_per_second:
+        description: Request rate on one connection, per triggerer. It falls while the server throttles.
+        version_added: 0.1.0
+        type: float
+        example: ~
+        default: "1000"

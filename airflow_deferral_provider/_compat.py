@@ -1,0 +1,79 @@
+"""The only module that knows which Airflow is installed."""
+
+from __future__ import annotations
+
+import copy
+import importlib
+from datetime import UTC, datetime
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import airflow
+
+if TYPE_CHECKING:
+    from airflow.providers.common.compat.sdk import Connection, Context
+    from airflow.triggers.base import BaseTrigger
+
+AIRFLOW = tuple(int(part) for part in airflow.__version__.split(".")[:2])
+CONNECTION_FIELDS = ("conn_id", "conn_type", "host", "schema", "login", "password", "port", "extra")
+
+
+def _load(module: str, name: str) -> Any:
+    return getattr(importlib.import_module(module), name)
+
+
+def reschedule_exception() -> Any:
+    module = "airflow.sdk.exceptions" if AIRFLOW >= (3, 2) else "airflow.exceptions"
+    return _load(module, "AirflowRescheduleException")
+
+
+def first_poke_time(context: Context) -> float | None:
+    """When a sensor in reschedule mode first ran, as Airflow's own sensors count it."""
+    ti: Any = context["ti"]
+    if hasattr(ti, "get_first_reschedule_date"):
+        first = ti.get_first_reschedule_date(context)
+    else:
+        first_try = (ti.max_tries or 0) - (ti.task.retries or 0) + 1
+        first = _load("airflow.sensors.base", "_orig_start_date")(
+            dag_id=ti.dag_id,
+            task_id=ti.task_id,
+            run_id=ti.run_id,
+            map_index=ti.map_index,
+            try_number=first_try,
+        )
+    return first.timestamp() if first else None
+
+
+def stock_timer(moment: float) -> BaseTrigger:
+    """Airflow's own timer, which runs on a triggerer that lacks this package."""
+    package = "airflow.providers.standard" if AIRFLOW >= (3, 0) else "airflow"
+    timer: BaseTrigger = _load(f"{package}.triggers.temporal", "DateTimeTrigger")(
+        moment=datetime.fromtimestamp(moment, UTC)
+    )
+    return timer
+
+
+def detach(connection: Connection, extra: dict[str, Any]) -> Connection:
+    """A connection that is safe to use anywhere: on Airflow 3, ``extra_dejson`` calls the supervisor."""
+    if AIRFLOW < (3, 0):
+        return connection
+    detached = _detached_class()(**{name: getattr(connection, name) for name in CONNECTION_FIELDS})
+    detached.parsed_extra = extra
+    return detached  # type: ignore[no-any-return]
+
+
+@cache
+def _detached_class() -> Any:
+    from airflow.sdk import Connection
+
+    class DetachedConnection(Connection):
+        parsed_extra: dict[str, Any]
+
+        @property
+        def extra_dejson(self) -> dict[str, Any]:
+            return copy.deepcopy(self.parsed_extra)
+
+        def __deepcopy__(self, memo: object) -> Connection:
+            return detach(self, self.parsed_extra)
+
+    return DetachedConnection

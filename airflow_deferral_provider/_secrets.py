@@ -1,0 +1,45 @@
+"""Keeps secrets out of what is stored and shown."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from airflow.providers.common.compat.sdk import redact
+
+from airflow_deferral_provider._json import is_plain
+
+if TYPE_CHECKING:
+    from airflow.providers.common.compat.sdk import Connection
+
+
+def masked(value: Any) -> Any:
+    # By default Airflow's masker stops five levels down.
+    return redact(value, max_depth=100)
+
+
+def can_store(name: str, value: Any) -> bool:
+    """Whether a named value is plain JSON with no secret in it."""
+    # An id is no secret, though the password "postgres" gets "postgres_default" masked.
+    return is_plain(value) and (name.endswith("conn_id") or masked({name: value}) == {name: value})
+
+
+def scrub(message: str, connection: Connection | None) -> str:
+    """Take secrets, and whatever a driver quoted from its connection, out of an error message."""
+    if connection is not None:
+        parts = [("password", connection.password), ("host", connection.host), ("login", connection.login)]
+        # Short extras are switches such as "require", which are also ordinary words.
+        parts += [(name, text) for name, text in _strings("extra", connection.extra_dejson) if len(text) > 7]
+        for name, text in sorted(parts, key=lambda part: -len(part[1] or "")):
+            if text:
+                message = re.sub(rf"(?<!\w){re.escape(text)}(?!\w)", f"<{name}>".replace("\\", ""), message)
+    return str(masked(message))
+
+
+def _strings(name: str, value: Any) -> Iterator[tuple[str, str]]:
+    if isinstance(value, str):
+        yield name, value
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            yield from _strings(key, item)

@@ -1,0 +1,185 @@
+"""The waits on one source and connection, and the one task that checks them."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import math
+from collections import deque
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
+from typing import Any, Generic, Protocol, TypeVar
+
+from airflow_deferral_provider._pace import after_faults
+from airflow_deferral_provider._watcher.schedule import Entry, Schedule, next_on_grid
+from airflow_deferral_provider._watcher.wait import Outcome, OutcomeT, Wait
+
+#: First checks are gathered for this long.
+COALESCE = 0.25
+#: A group outlives its last wait by this long, since the next is often close behind.
+LINGER = 10.0
+#: The longest sleep, which bounds how long a change of the wall clock goes unnoticed.
+HEARTBEAT = 5.0
+
+OutcomeT_co = TypeVar("OutcomeT_co", bound=Outcome, covariant=True)
+
+
+class Backend(Protocol[OutcomeT_co]):
+    """A group's client. Faults are outcomes: an exception from here is a crash."""
+
+    @property
+    def concurrency(self) -> int:
+        """How many batches may be checked at once."""
+
+    async def prepare(self) -> OutcomeT_co | None:
+        """Get ready to check, or return the fault that prevents it."""
+
+    def batch_key(self, condition: dict[str, Any]) -> Hashable | None:
+        """Due conditions with the same key are checked in one call; with None, alone."""
+
+    async def check(self, conditions: Sequence[dict[str, Any]]) -> Sequence[OutcomeT_co]:
+        """One outcome for each condition."""
+
+    async def close(self) -> None: ...
+
+
+class Group(Generic[OutcomeT]):
+    def __init__(
+        self, backend: Backend[OutcomeT], wall_clock: Callable[[], float], on_end: Callable[[], object]
+    ) -> None:
+        self._backend = backend
+        self._wall_clock = wall_clock
+        self._on_end = on_end
+        self._now = asyncio.get_running_loop().time
+        #: Each entry is in exactly one place: the schedule, the queue, or a check in flight.
+        self.entries: dict[str, Entry[OutcomeT]] = {}
+        self._schedule = Schedule[OutcomeT]()
+        #: Batches that are due. It is not empty only while there are runners.
+        self._queue: deque[list[Entry[OutcomeT]]] = deque()
+        self._runners = 0
+        #: When the main task next wakes; setting the alarm wakes it sooner.
+        self._wake_at = math.inf
+        self._alarm = asyncio.Event()
+        self._last_left = self._now()
+        self._clock_offset = wall_clock() - self._now()
+
+    def join(self, condition: dict[str, Any], wait: Wait[OutcomeT]) -> Entry[OutcomeT]:
+        key = json.dumps(condition, sort_keys=True)
+        soon = next_on_grid(self._now(), COALESCE)
+        if (entry := self.entries.get(key)) is None:
+            entry = self.entries[key] = Entry(key, condition)
+            self._plan(entry, soon)
+        else:
+            self._hasten(entry, soon)
+        entry.waits.append(wait)
+        return entry
+
+    def leave(self, entry: Entry[OutcomeT], wait: Wait[OutcomeT]) -> None:
+        entry.waits.remove(wait)
+        if not entry.waits:
+            del self.entries[entry.key]
+            self._schedule.remove(entry)
+            self._last_left = self._now()
+
+    async def run(self) -> None:
+        tasks: set[asyncio.Task[None]] = set()
+        try:
+            while self.entries or self._now() < self._last_left + LINGER:
+                await self._sleep()
+                for task in [task for task in tasks if task.done()]:
+                    tasks.remove(task)
+                    task.result()
+                self._follow_wall_clock()
+                await self._queue_due()
+                for _ in range(min(len(self._queue), self._backend.concurrency - self._runners)):
+                    self._runners += 1
+                    tasks.add(asyncio.create_task(self._drain_queue()))
+        except BaseException as crash:
+            for entry in self.entries.values():
+                for wait in entry.waits:
+                    wait.abandon(crash)
+            if not isinstance(crash, Exception):
+                raise
+        finally:
+            # No await comes between the decision to end and this, so no wait joins a dead group.
+            self._on_end()
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+            await self._backend.close()
+
+    async def _sleep(self) -> None:
+        self._alarm.clear()
+        self._wake_at = min(self._schedule.earliest(), self._now() + HEARTBEAT)
+        with suppress(TimeoutError):
+            async with asyncio.timeout_at(self._wake_at):
+                await self._alarm.wait()
+
+    def _follow_wall_clock(self) -> None:
+        """Timers run on the monotonic clock, so those that aim at a time of day need resetting with it."""
+        offset = self._wall_clock() - self._now()
+        if abs(offset - self._clock_offset) > 1:
+            self._clock_offset = offset
+            for entry in self.entries.values():
+                self._hasten(entry, self._now())
+                for wait in entry.waits:
+                    wait.wake()
+
+    async def _queue_due(self) -> None:
+        if self._schedule.earliest() > self._now():
+            return
+        fault = await self._backend.prepare()
+        due = self._schedule.take(self._now())
+        if fault is not None:
+            await self._settle(due, [fault] * len(due), self._now())
+            return
+        batches: dict[Hashable, list[Entry[OutcomeT]]] = {}
+        for entry in due:
+            key = self._backend.batch_key(entry.condition)
+            batches.setdefault(entry if key is None else key, []).append(entry)
+        self._queue.extend(batches.values())
+
+    async def _drain_queue(self) -> None:
+        try:
+            while self._queue:
+                if batch := [entry for entry in self._queue.popleft() if entry.waits]:
+                    for entry in batch:
+                        entry.dirty = False
+                    began = self._now()
+                    await self._settle(batch, await self._backend.check([e.condition for e in batch]), began)
+        except BaseException:
+            self._alarm.set()  # the main task passes the crash on to the waits
+            raise
+        finally:
+            self._runners -= 1
+
+    async def _settle(self, batch: list[Entry[OutcomeT]], outcomes: Sequence[OutcomeT], began: float) -> None:
+        for count, (entry, outcome) in enumerate(zip(batch, outcomes, strict=True), 1):
+            if entry.waits:
+                for wait in entry.waits:
+                    wait.deliver(outcome)
+                entry.faults = entry.faults + 1 if outcome.is_fault else 0
+                entry.held_until = outcome.until or 0.0
+                self._plan(entry, self._next_due(entry, began))
+            if count % 500 == 0:
+                await asyncio.sleep(0)
+
+    def _next_due(self, entry: Entry[OutcomeT], began: float) -> float:
+        if entry.dirty and not entry.faults:
+            return next_on_grid(self._now(), COALESCE)
+        interval = after_faults(min(wait.interval() for wait in entry.waits), entry.faults)
+        # Counted from the check's start, one that ran past a grid line does not miss a whole round.
+        return next_on_grid(self._now() if entry.faults else began, interval)
+
+    def _hasten(self, entry: Entry[OutcomeT], due: float) -> None:
+        if entry.due is None:
+            entry.dirty = True
+        elif due < entry.due:
+            self._plan(entry, due)
+
+    def _plan(self, entry: Entry[OutcomeT], due: float) -> None:
+        if entry.held_until:
+            due = max(due, self._now() + entry.held_until - self._wall_clock())
+        self._schedule.put(entry, due)
+        if due < self._wake_at:
+            self._alarm.set()

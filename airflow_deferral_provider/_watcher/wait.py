@@ -1,0 +1,64 @@
+"""One trigger's interest in one condition."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from typing import Generic, Protocol, TypeVar
+
+
+class Outcome(Protocol):
+    """All that the watcher knows of a check's result, besides whether it equals the one before."""
+
+    @property
+    def is_fault(self) -> bool: ...
+
+    @property
+    def until(self) -> float | None:
+        """A wall-clock time before which there is no point in checking again."""
+
+
+OutcomeT = TypeVar("OutcomeT", bound=Outcome)
+
+
+class Wait(Generic[OutcomeT]):
+    """Hears only of changes, so a trigger sleeps through any number of checks that say "not yet"."""
+
+    __slots__ = ("_changes", "_crash", "_last", "_sleeper", "interval")
+
+    def __init__(self, interval: Callable[[], float]) -> None:
+        self.interval = interval
+        self._last: OutcomeT | None = None
+        self._changes: list[OutcomeT] = []
+        self._crash: BaseException | None = None
+        self._sleeper: asyncio.Future[None] | None = None
+
+    async def change(self, timeout: float) -> OutcomeT | None:
+        """The next outcome that differs from the last. None at the timeout, or if the wall clock was set."""
+        if not self._changes and self._crash is None:
+            loop = asyncio.get_running_loop()
+            self._sleeper = loop.create_future()
+            timer = loop.call_later(timeout, self.wake)
+            try:
+                await self._sleeper
+            finally:
+                timer.cancel()
+        if self._changes:
+            return self._changes.pop(0)
+        if self._crash is not None:
+            raise RuntimeError(f"the watcher stopped: {self._crash!r}") from self._crash
+        return None
+
+    def deliver(self, outcome: OutcomeT) -> None:
+        if outcome != self._last:
+            self._last = outcome
+            self._changes.append(outcome)
+            self.wake()
+
+    def abandon(self, crash: BaseException) -> None:
+        self._crash = crash
+        self.wake()
+
+    def wake(self) -> None:
+        if self._sleeper is not None and not self._sleeper.done():
+            self._sleeper.set_result(None)

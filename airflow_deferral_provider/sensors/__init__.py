@@ -1,0 +1,19 @@
+"""Sensors that poke once on a worker, then leave the wait to the triggerer."""
+
+from airflow_deferral_provider.sensors.audit_table import AuditTableSensor
+from airflow_deferral_provider.sensors.base import BaseDeferrableSensor
+from airflow_deferral_provider.sensors.date_time import DateTimeSensor
+from airflow_deferral_provider.sensors.file import FileSensor
+from airflow_deferral_provider.sensors.redis import RedisKeySensor
+from airflow_deferral_provider.sensors.s3 import S3KeySensor
+from airflow_deferral_provider.sensors.sql import SqlSensor
+
+__all__ = [
+    "AuditTableSensor",
+    "BaseDeferrableSensor",
+    "DateTimeSensor",
+    "FileSensor",
+    "RedisKeySensor",
+    "S3KeySensor",
+    "SqlSensor",
+]

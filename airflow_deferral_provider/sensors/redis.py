@@ -1,0 +1,39 @@
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from airflow_deferral_provider.sensors import _arguments
+from airflow_deferral_provider.sensors.base import BaseDeferrableSensor
+from airflow_deferral_provider.sources._redis import RedisSource
+
+
+class RedisKeySensor(BaseDeferrableSensor):
+    """
+    Waits for a key in Redis, and returns ``{"key": ..., "value": ...}``.
+
+    :param key: the key, taken literally.
+    :param redis_conn_id: the Redis connection.
+    :param read_value: read a string key's value at the moment it is seen. Otherwise the value is None.
+    """
+
+    template_fields: Sequence[str] = ("key", "redis_conn_id")
+    ui_color = "#f0eee4"
+    source = RedisSource
+    _trigger_name = "RedisKeyTrigger"
+
+    def __init__(self, *, key: str, redis_conn_id: str, read_value: bool = False, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.key = key
+        self.redis_conn_id = redis_conn_id
+        self.read_value = read_value
+
+    def condition(self) -> dict[str, Any]:
+        return {
+            "conn_id": _arguments.text("redis_conn_id", self.redis_conn_id),
+            "key": _arguments.text("key", self.key),
+            "read_value": bool(self.read_value),
+        }
+
+    def describe(self) -> str:
+        return f"the Redis key {self.key} on {self.redis_conn_id}"

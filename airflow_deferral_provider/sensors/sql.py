@@ -1,0 +1,100 @@
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from airflow.providers.common.compat.sdk import BaseHook, PokeReturnValue
+
+from airflow_deferral_provider import _json
+from airflow_deferral_provider._errors import LastingFault
+from airflow_deferral_provider._secrets import masked
+from airflow_deferral_provider.sensors import _arguments
+from airflow_deferral_provider.sensors.base import BaseDeferrableSensor
+from airflow_deferral_provider.sources._sql import SqlSource, first_cell
+
+if TYPE_CHECKING:
+    from airflow.providers.common.compat.sdk import Context
+
+    from airflow_deferral_provider.sources import Answer
+
+
+class SqlSensor(BaseDeferrableSensor):
+    """
+    Runs a query until its first cell is true, and returns the selected value.
+
+    :param conn_id: any connection whose hook is a ``DbApiHook``.
+    :param sql: the query, or the path of a ``.sql`` file.
+    :param parameters: bound to the query, in the hook's own style.
+    :param success: given the selected value, says whether the wait is over.
+    :param failure: given the selected value, says whether the task should fail.
+    :param selector: picks the value from the first row.
+    :param fail_on_empty: fail when the query returns no rows.
+    :param hook_params: arguments of the hook.
+    """
+
+    template_fields: Sequence[str] = ("sql", "hook_params", "parameters", "conn_id")
+    template_ext: Sequence[str] = (".hql", ".sql")
+    template_fields_renderers = {"sql": "sql"}  # noqa: RUF012
+    ui_color = "#7c7287"
+    source = SqlSource
+    _trigger_name = "SqlTrigger"
+    _hook_attributes = ("_get_hook",)
+
+    def __init__(
+        self,
+        *,
+        conn_id: str,
+        sql: str,
+        parameters: Mapping[str, Any] | Sequence[Any] | None = None,
+        success: Callable[[Any], Any] | None = None,
+        failure: Callable[[Any], Any] | None = None,
+        selector: Callable[[Any], Any] = first_cell,
+        fail_on_empty: bool = False,
+        hook_params: Mapping[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.conn_id = conn_id
+        self.sql = sql
+        self.parameters = parameters
+        self.success = _arguments.function("success", success)
+        self.failure = _arguments.function("failure", failure)
+        self.selector = _arguments.function("selector", selector) or first_cell
+        self.fail_on_empty = fail_on_empty
+        self.hook_params = hook_params
+
+    def _get_hook(self) -> Any:
+        """The connection's hook. Subclasses of the official sensor override this."""
+        return BaseHook.get_connection(self.conn_id).get_hook(hook_params=self.hook_params)
+
+    def _own_hook(self) -> Any:
+        return self._get_hook()
+
+    def condition(self) -> dict[str, Any]:
+        return {
+            "conn_id": _arguments.text("conn_id", self.conn_id),
+            "options": {"hook_params": _json.encode(self.hook_params)} if self.hook_params else {},
+            "sql": _arguments.text("sql", self.sql),
+            "parameters": _json.encode(self.parameters),
+            "fail_on_empty": bool(self.fail_on_empty),
+            "any_row": self._judges,
+        }
+
+    def describe(self) -> str:
+        parameters = f" with {masked(self.parameters)}" if self.parameters else ""
+        return f"the query `{' '.join(self.sql.split()):.300}`{parameters} on {self.conn_id}"
+
+    @property
+    def _judges(self) -> bool:
+        return bool(self.success or self.failure) or self.selector is not first_cell
+
+    def _judge(self, answer: Answer, context: Context) -> Any:
+        if not self._judges:
+            return True
+        value = self.selector(answer.details)
+        if self.failure and self.failure(value):
+            raise LastingFault(f"the failure criterion is met by {masked(_json.readable(value))!r:.200}")
+        verdict = self.success(value) if self.success else value
+        if isinstance(verdict, PokeReturnValue):
+            return verdict
+        return PokeReturnValue(is_done=bool(verdict), xcom_value=_json.readable(value))

@@ -1,0 +1,1 @@
+"""Ways to reach a database, shared by the SQL and audit-table sources."""

@@ -1,0 +1,138 @@
+"""Finds the deciding audit row for conditions that differ only in their values and states."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+from typing import TYPE_CHECKING, Any
+
+from airflow_deferral_provider._json import decode
+from airflow_deferral_provider.sources._database.hooks import HookPool
+from airflow_deferral_provider.sources._database.postgres import PostgresPool
+
+if TYPE_CHECKING:
+    from airflow_deferral_provider.sources._answer import Condition
+    from airflow_deferral_provider.sources._base import Source
+
+#: Among rows that ``order_by`` does not tell apart, the lowest rank decides.
+SUCCESS, FAILURE, OTHER = 0, 1, 2
+
+#: The rank and the row, by the condition's position. Absent where no row matches.
+DecidingRows = dict[int, tuple[int, dict[str, Any]]]
+
+
+def _quote(name: str, template: str = '"{}"') -> str:
+    closing_mark = template[-1]
+    return template.format(name.replace(closing_mark, closing_mark * 2))
+
+
+def _as_text(value: Any) -> str:
+    value = decode(value)
+    if isinstance(value, bytes):
+        return f"\\x{value.hex()}"
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+class PostgresReader:
+    """Joins the table to arrays of the awaited values."""
+
+    def __init__(self, source: Source) -> None:
+        self._pool = PostgresPool(source)
+        self._column_types: dict[tuple[str, ...], list[str]] = {}
+        self.open, self.close = self._pool.open, self._pool.close
+
+    async def deciding_rows(self, conditions: Sequence[Condition]) -> DecidingRows:
+        first = conditions[0]
+        table = ".".join(map(_quote, first["table"]))
+        columns = [_quote(column) for column in first["match"]]
+        arrays = [[_as_text(c["match"][column]) for c in conditions] for column in first["match"]]
+        for states in ("success_states", "failure_states"):
+            arrays.append([json.dumps([_as_text(state) for state in c[states]]) for c in conditions])
+        try:
+            sql = self._query(first, table, columns, await self._types(table, columns))
+            records = await self._pool.fetch(sql, *arrays)
+        except Exception:
+            self._column_types.pop((table, *columns), None)  # the table may have been altered
+            raise
+        return {n - 1: (rank, json.loads(row, parse_float=Decimal)) for n, rank, row in records}
+
+    async def _types(self, table: str, columns: list[str]) -> list[str]:
+        """asyncpg does not cast text, so a rendered date needs its column's type spelled out."""
+        key = (table, *columns)
+        if key not in self._column_types:
+            # COALESCE drops a domain and -1 drops a length: a cast to varchar(3) would cut a value to fit.
+            types = ", ".join(f"format_type(pg_typeof(COALESCE(t.{column}, NULL)), -1)" for column in columns)
+            rows = await self._pool.fetch(f"SELECT {types} FROM (SELECT) one LEFT JOIN {table} t ON false")
+            self._column_types[key] = list(rows[0])
+        return self._column_types[key]
+
+    @staticmethod
+    def _query(condition: Condition, table: str, columns: list[str], types: list[str]) -> str:
+        arrays = [f"${n}::text[]::{kind}[]" for n, kind in enumerate([*types, "jsonb", "jsonb"], 1)]
+        names = [f"v{n}" for n in range(len(columns))]
+        matches = " AND ".join(f"t.{column} = w.{name}" for column, name in zip(columns, names, strict=True))
+        status = f"t.{_quote(condition['status_column'])}::text"
+        newest = f"t.{_quote(condition['order_by'])} DESC NULLS LAST, " if condition["order_by"] else ""
+        return f"""
+            SELECT DISTINCT ON (w.n) w.n,
+                CASE WHEN w.good ? {status} THEN {SUCCESS} WHEN w.bad ? {status} THEN {FAILURE} ELSE {OTHER} END,
+                to_json(t.*)::text
+            FROM unnest({", ".join(arrays)}) WITH ORDINALITY w({", ".join(names)}, good, bad, n)
+            JOIN {table} t ON {matches}
+            ORDER BY w.n, {newest}2, 3
+        """
+
+
+class HookReader:
+    """Portable SQL: one branch of a UNION ALL for each condition, so that the database does the comparing."""
+
+    def __init__(self, source: Source) -> None:
+        self._pool = HookPool(source, {})
+        self.close = self._pool.close
+
+    async def open(self) -> None:
+        hook = await self._pool.open()
+        self._placeholder: str = hook.placeholder
+        self._quotes: str = getattr(hook, "escape_word_format", '"{}"')
+
+    async def deciding_rows(self, conditions: Sequence[Condition]) -> DecidingRows:
+        parameters: list[Any] = []
+        sql = " UNION ALL ".join(self._branch(n, c, parameters) for n, c in enumerate(conditions))
+        columns, rows = await self._pool.query(sql, tuple(parameters))
+        deciding: DecidingRows = {}
+        cells = (list(row.values() if isinstance(row, Mapping) else row) for row in rows)
+        for n, rank, *row in sorted(cells, key=lambda row: (row[1], repr(row))):
+            deciding.setdefault(int(n), (int(rank), dict(zip(columns[2:], row, strict=True))))
+        return deciding
+
+    def _branch(self, n: int, condition: Condition, parameters: list[Any]) -> str:
+        def bind(value: Any) -> str:
+            parameters.append(decode(value))
+            return self._placeholder.format(len(parameters))  # Oracle numbers them
+
+        def name(identifier: str) -> str:
+            quoted = _quote(identifier, self._quotes)
+            return quoted.replace("%", "%%") if self._placeholder == "%s" else quoted
+
+        def matching(alias: str) -> str:
+            # Always with an alias: SQLite takes a bare quoted name that is no column for a string.
+            equal = " AND ".join(
+                f"{alias}.{name(column)} = {bind(value)}" for column, value in condition["match"].items()
+            )
+            return f"FROM {'.'.join(map(name, condition['table']))} {alias} WHERE {equal}"
+
+        ranks = " ".join(
+            f"WHEN t.{name(condition['status_column'])} IN ({', '.join(map(bind, states))}) THEN {rank}"
+            for rank, states in (
+                (SUCCESS, condition["success_states"]),
+                (FAILURE, condition["failure_states"]),
+            )
+            if states
+        )
+        sql = f"SELECT {n} AS wait_n, CASE {ranks} ELSE {OTHER} END AS wait_rank, t.* {matching('t')}"
+        if condition["order_by"]:
+            order = name(condition["order_by"])
+            sql += f" AND (t.{order} = (SELECT MAX(m.{order}) {matching('m')})"
+            sql += f" OR (SELECT MAX(m.{order}) {matching('m')}) IS NULL)"
+        return sql

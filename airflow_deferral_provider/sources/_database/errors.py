@@ -1,0 +1,35 @@
+"""Tells passing database errors from lasting ones, without importing any driver."""
+
+from __future__ import annotations
+
+import re
+
+# Connection, rollback, resources, operator intervention, and a lock that was not free.
+_PASSING_SQLSTATES = ("08", "40", "53", "57", "55P03")
+_PASSING_MYSQL_ERRORS = frozenset(
+    {1040, 1047, 1053, 1152, 1158, 1159, 1160, 1161, 1203, 1205, 1213, 1226, 1317, 1927, 4031}
+    | {2002, 2003, 2005, 2006, 2013, 2055}
+)
+# Errors while connecting often have no code, only words.
+_REFUSED = re.compile(
+    r"authenticat|password|pg_hba|access denied|permission denied|login failed|does not exist"
+    r"|no such (database|user)|unknown database|certificate|invalid .*(option|value)|does not support SSL",
+    re.IGNORECASE,
+)
+
+
+def is_passing(error: BaseException) -> bool | None:
+    """None if the error is not a driver's."""
+    kinds = {kind.__name__ for kind in type(error).__mro__}
+    if name := getattr(error, "sqlite_errorname", None):
+        return bool(name.startswith(("SQLITE_BUSY", "SQLITE_LOCKED")))
+    if "mysql" in type(error).__module__.lower():
+        code = getattr(error, "errno", None) or next(iter(error.args), None)
+        if isinstance(code, int) and code > 0:
+            return code in _PASSING_MYSQL_ERRORS
+    sqlstate = getattr(error, "sqlstate", None) or getattr(error, "pgcode", None)
+    if sqlstate and not str(sqlstate).startswith("08"):
+        return str(sqlstate).startswith(_PASSING_SQLSTATES)
+    if sqlstate or kinds & {"OperationalError", "InterfaceError", "ConnectionTimeout"}:
+        return not _REFUSED.search(str(error))
+    return True if "server closed the connection" in str(error) else None

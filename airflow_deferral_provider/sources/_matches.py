@@ -1,0 +1,59 @@
+"""Sums up a stream of matching files or objects in constant memory."""
+
+from __future__ import annotations
+
+import hashlib
+from typing import Any
+
+from airflow_deferral_provider.sources._answer import Answer, Condition
+
+
+class Matches:
+    """
+    The matches of one key or pattern.
+
+    From the condition, ``"limit"`` is the most that are listed, and ``"scan_all"`` asks that the
+    fingerprint cover the rest too.
+    """
+
+    __slots__ = ("_condition", "count", "details", "digest", "listed")
+
+    def __init__(self, condition: Condition) -> None:
+        self._condition = condition
+        self.count = 0
+        self.digest = 0
+        self.listed: list[Any] = []
+        self.details: list[Any] = []
+
+    def add(self, item: Any, name: str, size: int, modified: float, etag: str = "") -> bool:
+        """Take a match, to be listed as ``item``, and say whether it counts."""
+        identity = hashlib.blake2b(ascii((name, size, modified, etag)).encode(), digest_size=8)
+        self.digest ^= int.from_bytes(identity.digest())  # the same in any order
+        self.count += 1
+        if len(self.listed) < self._condition["limit"] and self.listed[-1:] != [item]:
+            self.listed.append(item)
+        return True
+
+    @property
+    def enough(self) -> bool:
+        """Whether more matches would change nothing."""
+        return len(self.listed) >= self._condition["limit"] and not self._condition.get("scan_all")
+
+    @property
+    def lacking(self) -> str | None:
+        """Why the condition does not hold."""
+        return None if self.count else "no match"
+
+
+def answer_for(condition: Condition, matches: dict[str, Matches]) -> Answer:
+    """Found, if every named key or pattern is."""
+    for name, each in matches.items():
+        if lacking := each.lacking:
+            return Answer.not_yet(f"{lacking} for {name}" if len(matches) > 1 else lacking)
+    digests = hashlib.sha256(repr([each.digest for each in matches.values()]).encode())
+    return Answer(
+        "found",
+        [item for each in matches.values() for item in each.listed][: condition["limit"]],
+        fingerprint=digests.hexdigest()[:16],
+        details=[each.details for each in matches.values()],
+    )

@@ -1,0 +1,122 @@
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from airflow_deferral_provider._errors import LastingFault
+from airflow_deferral_provider.sources._answer import Answer, Condition
+from airflow_deferral_provider.sources._base import Source, causes
+
+MAX_VALUE_BYTES = 1024 * 1024
+_TLS_OPTIONS = ("ssl", "ssl_cert_reqs", "ssl_ca_certs", "ssl_keyfile", "ssl_certfile", "ssl_check_hostname")
+_PASSING_REPLIES = ("BUSY", "CLUSTERDOWN", "LOADING", "MASTERDOWN", "TRYAGAIN", "OOM")
+
+
+class RedisSource(Source):
+    """Condition: ``{"key", "read_value"}``."""
+
+    max_concurrency = 2
+    _client: Any = None
+
+    async def open(self) -> None:
+        await self._require("redis", "redis.asyncio")
+        self._client = await self.in_thread(self._make_client)
+
+    async def close(self) -> None:
+        if self._client is not None:
+            await self._client.aclose()
+
+    async def check_many(self, conditions: Sequence[Condition]) -> Sequence[Answer | Exception]:
+        # Not a transaction: one key's error must not fail the others, nor keys span a cluster's slots.
+        pipeline = self._client.pipeline(transaction=False)
+        for condition in conditions:
+            pipeline.exists(condition["key"])
+            if condition["read_value"]:
+                pipeline.getrange(condition["key"], 0, MAX_VALUE_BYTES).exists(condition["key"])
+        async with self.request():
+            replies = iter(await pipeline.execute(raise_on_error=False))
+        return [
+            _answer(condition["key"], *(next(replies) for _ in range(3 if condition["read_value"] else 1)))
+            for condition in conditions
+        ]
+
+    def is_passing(self, error: BaseException) -> bool:
+        if self._client is None:
+            return super().is_passing(error)
+        from redis import exceptions
+
+        chain = list(causes(error))
+        refused = exceptions.AuthenticationError | exceptions.AuthorizationError
+        if any(isinstance(cause, refused) or "CERTIFICATE_VERIFY_FAILED" in str(cause) for cause in chain):
+            return False
+        kinds = (
+            exceptions.ConnectionError,
+            exceptions.TimeoutError,
+            exceptions.ClusterError,
+            exceptions.SlotNotCoveredError,
+            exceptions.TryAgainError,
+        )
+        return str(error).startswith(_PASSING_REPLIES) or any(isinstance(cause, kinds) for cause in chain)
+
+    def _make_client(self) -> Any:
+        """The client that ``RedisHook`` would make, which has no async form."""
+        from redis import asyncio as redis
+        from redis.asyncio.retry import Retry
+        from redis.backoff import NoBackoff
+
+        connection, extra = self.connection, self.connection.extra_dejson
+        no_password = str(connection.password).lower() in ("none", "false", "")
+        arguments = {
+            "host": connection.host or "localhost",
+            "port": connection.port or 6379,
+            "username": connection.login or None,
+            "password": None if no_password else connection.password,
+            "protocol": 2,
+            "socket_timeout": None,  # request() sets the limit
+            "retry": Retry(NoBackoff(), 1),  # for a pooled connection that has gone stale
+            **{name: extra[name] for name in _TLS_OPTIONS if name in extra},
+        }
+        client: Any
+        if extra.get("cluster"):
+            if extra.get("db") not in (None, 0, "0"):
+                raise LastingFault(
+                    f"a Redis cluster has only db 0, but the connection asks for {extra['db']!r}"
+                )
+            addresses = [
+                node.strip().partition(":") for node in (extra.get("startup_nodes") or "").split(",")
+            ]
+            nodes = [
+                redis.cluster.ClusterNode(host, int(port or 6379)) for host, _, port in addresses if host
+            ]
+            client = redis.RedisCluster(startup_nodes=nodes, **arguments)
+        else:
+            client = redis.Redis(db=extra.get("db") or 0, **arguments)
+            if extra.get("ssl"):
+                client.connection_pool.connection_class = self._tls_connection_class()
+        return client
+
+    def _tls_connection_class(self) -> Any:
+        from redis.asyncio import SSLConnection
+
+        in_thread = self.in_thread
+
+        class TlsConnection(SSLConnection):
+            async def _connect(self) -> None:
+                await in_thread(self.ssl_context.get)  # reads certificates from disk
+                await super()._connect()  # type: ignore[no-untyped-call]
+
+        return TlsConnection
+
+
+def _answer(key: str, exists: Any, value: Any = None, still_exists: Any = 1) -> Answer | Exception:
+    if isinstance(value, Exception) and "WRONGTYPE" in str(value):
+        exists, value = 1, None
+    for reply in (exists, value, still_exists):
+        if isinstance(reply, Exception):
+            return reply
+    if value and len(value) > MAX_VALUE_BYTES:
+        return LastingFault(f"its value is over the {MAX_VALUE_BYTES} bytes that read_value returns")
+    # GETRANGE gives an empty value for a missing key too, so one counts only between two sightings.
+    if value or (exists and (still_exists or value is None)):
+        return Answer.found({"key": key, "value": value})
+    return Answer.not_yet()

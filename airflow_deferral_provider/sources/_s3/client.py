@@ -1,0 +1,83 @@
+"""An aiobotocore client, configured by the amazon provider's hook, that never blocks the loop."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import cache
+from typing import Any
+
+from airflow_deferral_provider._json import decode
+
+InThread = Callable[..., Awaitable[Any]]
+
+
+def make_hook(connection: Any, options: dict[str, Any]) -> Any:
+    from airflow.providers.amazon.aws.hooks.s3 import S3Hook
+
+    hook = S3Hook(
+        aws_conn_id=connection and connection.conn_id,
+        region_name=options.get("region_name"),
+        verify=options.get("verify"),
+        config=decode(options.get("botocore_config")),
+    )
+    hook.get_connection = lambda conn_id: connection  # type: ignore[method-assign]
+    return hook
+
+
+def make_client(hook: Any, concurrency: int, in_thread: InThread) -> Any:
+    """Blocks: it reads botocore's models and may assume a role."""
+    from aiobotocore.config import AioConfig
+    from aiobotocore.session import AioSession
+    from botocore import UNSIGNED
+
+    # The hook's async session would refresh a role on the loop, so its blocking one supplies credentials.
+    blocking_session = hook.get_session(region_name=hook.region_name)
+    session = AioSession(profile=hook.conn_config.profile_name)
+    session.register_component("data_loader", _shared_loader())
+    # One retry covers a pooled connection that has gone stale; the watcher does the rest.
+    config = AioConfig(
+        retries={"mode": "standard", "total_max_attempts": 2}, max_pool_connections=concurrency
+    )
+    config = config.merge(hook.config)
+    if config.signature_version is not UNSIGNED:
+        credentials = blocking_session.get_credentials()
+        session.register_component("credential_provider", _Credentials(credentials, in_thread))
+    context = session.create_client(
+        "s3",
+        region_name=blocking_session.region_name,
+        endpoint_url=hook.conn_config.get_service_endpoint_url(service_name="s3"),
+        verify=hook.verify,
+        config=config,
+    )
+    # Entering is a coroutine, but all it does is block. No socket exists until the first request.
+    return asyncio.run(context.__aenter__())
+
+
+@cache
+def _shared_loader() -> Any:
+    """Each loader holds megabytes of parsed models."""
+    from botocore.loaders import create_loader
+
+    return create_loader()
+
+
+class _Credentials:
+    """botocore's credentials, and their provider, as aiobotocore wants them. Refreshes in a thread."""
+
+    def __init__(self, credentials: Any, in_thread: InThread) -> None:
+        self._credentials = credentials
+        self._in_thread = in_thread
+        self.method = getattr(credentials, "method", None)
+
+    async def load_credentials(self) -> _Credentials | None:
+        return self if self._credentials else None
+
+    async def get_frozen_credentials(self) -> Any:
+        credentials = self._credentials
+        if hasattr(credentials, "refresh_needed") and credentials.refresh_needed():
+            return await self._in_thread(credentials.get_frozen_credentials)
+        return credentials.get_frozen_credentials()
+
+    def get_deferred_property(self, name: str) -> Callable[[], None]:
+        return lambda: None  # the account id, which no S3 endpoint needs

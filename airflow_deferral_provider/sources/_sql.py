@@ -1,0 +1,46 @@
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from airflow_deferral_provider import _json
+from airflow_deferral_provider.sources._answer import Answer, Condition
+from airflow_deferral_provider.sources._database.base import DatabaseSource
+from airflow_deferral_provider.sources._database.hooks import HookPool
+
+
+def first_cell(row: Any) -> Any:
+    return next(iter(row.values())) if isinstance(row, Mapping) else row[0]
+
+
+class SqlSource(DatabaseSource):
+    """
+    Condition: ``{"sql", "parameters", "fail_on_empty", "any_row"}``.
+
+    It holds when the first cell is true or, with ``any_row``, when there is a row for a worker to judge.
+    """
+
+    async def open(self) -> None:
+        self._pool = HookPool(self, _json.decode(self.options.get("hook_params", {})))
+        await self._pool.open()
+
+    async def close(self) -> None:
+        await self._pool.close()
+
+    async def check_many(self, conditions: Sequence[Condition]) -> Sequence[Answer | Exception]:
+        return await self._each(self.check, conditions)
+
+    async def check(self, condition: Condition) -> Answer:
+        rows = (await self._pool.query(condition["sql"], _json.decode(condition["parameters"]))).rows
+        if not rows:
+            if condition["fail_on_empty"]:
+                return Answer.failed("the query returned no rows, and fail_on_empty is set")
+            return Answer.not_yet("no rows")
+        if condition["any_row"]:
+            row = rows[0]
+            cells = list(row.values() if isinstance(row, Mapping) else row)
+            return Answer(
+                "found", fingerprint=_json.fingerprint(cells), details=row if self._on_worker else None
+            )
+        cell = first_cell(rows[0])
+        return Answer.found(cell) if cell else Answer.not_yet(f"the first cell is {cell!r}")

@@ -1,0 +1,201 @@
+"""Drives a sensor through poke, deferral, serialization, trigger and resume, with no scheduler."""
+
+from __future__ import annotations
+
+import asyncio
+import copy
+import logging
+import pkgutil
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from typing import Any, Literal
+from unittest import mock
+
+from airflow.providers.common.compat.sdk import AirflowSkipException, AirflowTaskTimeout, TaskDeferred
+from airflow.triggers.base import BaseTrigger
+
+from airflow_deferral_provider import _compat
+from airflow_deferral_provider._json import is_plain
+from airflow_deferral_provider._settings import Settings
+
+__all__ = ["SensorRun", "run_sensor"]
+
+State = Literal["new", "deferred", "up_for_reschedule", "success", "skipped", "failed"]
+
+
+def run_sensor(sensor: Any, *, on_wait: Callable[[], object] | None = None, **options: Any) -> SensorRun:
+    """
+    Run a sensor to its end.
+
+    :param on_wait: called once, when the sensor first defers or reschedules. Make the data arrive here.
+    :param options: as for :class:`SensorRun`.
+    """
+    run = SensorRun(sensor, **options).start()
+    if run.waiting and on_wait:
+        on_wait()
+    return run.finish()
+
+
+class SensorRun:
+    """
+    One try of a sensor, a step at a time. As in Airflow, each run on a worker gets a fresh copy of it.
+
+    Raises ``AssertionError`` if the trigger blocks its loop, or if anything that Airflow would store does
+    not come back from JSON unchanged.
+
+    :param context: what templates and callables see, such as ``{"ds": "2024-01-31"}``.
+    :param min_deferral: stands in for ``[deferral] min_deferral``, which only a scheduler needs.
+    :param max_block: seconds for which a trigger may keep its loop busy.
+    """
+
+    def __init__(
+        self,
+        sensor: Any,
+        *,
+        context: Mapping[str, Any] | None = None,
+        min_deferral: float = 0.0,
+        max_block: float = 1.0,
+    ) -> None:
+        self.sensor = sensor
+        self.context = dict(context or {})
+        self.state: State = "new"
+        #: What the task returned, or the exception that skipped or failed it.
+        self.value: Any = None
+        self.error: BaseException | None = None
+        self.worker_runs = 0
+        #: The class path and arguments of each trigger, and each event, as stored.
+        self.triggers: list[tuple[str, dict[str, Any]]] = []
+        self.events: list[Any] = []
+        self._min_deferral = min_deferral
+        self._max_block = max_block
+        self._ti = _TaskInstance(sensor.task_id)
+        self._pause: Any = None
+
+    @property
+    def waiting(self) -> bool:
+        return self.state in ("deferred", "up_for_reschedule")
+
+    def start(self) -> SensorRun:
+        """Run on a worker from the top: the first run, or a rescheduled one."""
+        self._ti.xcoms.clear()
+        return self._on_worker(lambda task, context: task.execute(context))
+
+    def trigger(self) -> BaseTrigger:
+        """The current trigger, rebuilt from its stored form as a triggerer would."""
+        classpath, arguments = self.triggers[-1]
+        trigger: BaseTrigger = pkgutil.resolve_name(classpath)(**copy.deepcopy(arguments))
+        if trigger.serialize() != (classpath, arguments):
+            raise AssertionError(f"{classpath} does not serialize to the arguments that it was built from")
+        return trigger
+
+    def run_trigger(self) -> Any:
+        """Run the current trigger to its event. Raises ``TimeoutError`` where Airflow would time it out."""
+
+        async def first_event(trigger: Any) -> Any:
+            asyncio.get_running_loop().slow_callback_duration = self._max_block
+            async with asyncio.timeout(self._pause.timeout and self._pause.timeout.total_seconds()):
+                async for event in trigger.run():
+                    return event.payload
+            raise AssertionError("the trigger ended without an event")
+
+        with _no_blocking():
+            self.events.append(_stored("the event", asyncio.run(first_event(self.trigger()), debug=True)))
+        return self.events[-1]
+
+    def resume(self, event: Any) -> SensorRun:
+        """Run on a worker with a trigger's event."""
+        method, arguments = self._pause.method_name, {**(self._pause.kwargs or {}), "event": event}
+        return self._on_worker(lambda task, context: task.resume_execution(method, arguments, context))
+
+    def resume_without_event(self, error: str = "Trigger timeout") -> SensorRun:
+        """Run on a worker as after "Trigger timeout" or "Trigger failure"."""
+        return self._on_worker(
+            lambda task, context: task.resume_execution("__fail__", {"error": error}, context)
+        )
+
+    def finish(self) -> SensorRun:
+        """Take steps until the task has ended."""
+        while self.waiting or self.state == "new":
+            if self.state == "deferred":
+                try:
+                    self.resume(self.run_trigger())
+                except TimeoutError:
+                    self.resume_without_event()
+                continue
+            if self.state == "up_for_reschedule":
+                time.sleep(max(0, self._pause.reschedule_date.timestamp() - time.time()))
+            self.start()
+        return self
+
+    def _on_worker(self, run: Callable[[Any, Any], Any]) -> SensorRun:
+        self.worker_runs += 1
+        task = copy.copy(self.sensor)
+        context = {**self.context, "ti": self._ti, "task_instance": self._ti, "task": task}
+        task.render_template_fields(context)
+        settings = Settings.load()._replace(min_deferral=self._min_deferral)
+        self.value = self.error = None
+        try:
+            with mock.patch.object(Settings, "load", return_value=settings):
+                value = run(task, context)
+        except TaskDeferred as deferral:
+            classpath, arguments = deferral.trigger.serialize()
+            self.triggers.append((classpath, _stored("the trigger's arguments", arguments)))
+            self.state, self._pause = "deferred", deferral
+        except _compat.reschedule_exception() as reschedule:
+            self.state, self._pause = "up_for_reschedule", reschedule
+        except (Exception, AirflowTaskTimeout) as error:
+            self.state, self.error = "skipped" if isinstance(error, AirflowSkipException) else "failed", error
+        else:
+            self.state, self.value = "success", value
+        return self
+
+
+class _TaskInstance:
+    map_index = -1
+    try_number = 1
+    dag_id = "test"
+    run_id = "test"
+
+    def __init__(self, task_id: str) -> None:
+        self.task_id = task_id
+        self.start_date = datetime.now(UTC)
+        self.xcoms: dict[str, Any] = {}
+
+    def xcom_push(self, key: str, value: Any) -> None:
+        self.xcoms[key] = _stored(f"the XCom {key}", value)
+
+    def xcom_pull(self, key: str = "return_value", **_: Any) -> Any:
+        return self.xcoms.get(key)
+
+    def get_first_reschedule_date(self, context: Any) -> datetime:
+        return self.start_date
+
+
+def _stored(what: str, value: Any) -> Any:
+    # Airflow's own timer stores a datetime, which all its serializers keep.
+    parts = value.values() if isinstance(value, dict) else [value]
+    if not all(isinstance(part, datetime) or is_plain(part) for part in parts):
+        raise AssertionError(f"{what} would not come back from JSON unchanged: {value!r}")
+    return copy.deepcopy(value)
+
+
+@contextmanager
+def _no_blocking() -> Iterator[None]:
+    """In debug mode, asyncio logs each step that keeps the loop too long."""
+    slow: list[str] = []
+
+    def note(record: logging.LogRecord) -> bool:
+        if str(record.msg).startswith("Executing"):
+            slow.append(record.getMessage())
+        return record.levelno >= logging.WARNING
+
+    logger = logging.getLogger("asyncio")
+    logger.addFilter(note)
+    try:
+        yield
+    finally:
+        logger.removeFilter(note)
+    if slow:
+        raise AssertionError(f"the trigger blocked its event loop: {slow[0]}")

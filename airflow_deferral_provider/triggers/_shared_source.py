@@ -1,0 +1,125 @@
+"""The triggerer's one client for a connection: looked up once, renewed when credentials change."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from airflow.providers.common.compat.connection import get_async_connection, get_async_extra_dejson
+
+from airflow_deferral_provider._compat import CONNECTION_FIELDS, detach
+from airflow_deferral_provider._secrets import scrub
+from airflow_deferral_provider._settings import Settings
+from airflow_deferral_provider.sources._answer import Answer, Condition, Fault
+from airflow_deferral_provider.sources._base import Source
+
+#: A look-up costs Airflow 3 a tenth of a second, so these keep them rare.
+REFRESH_INTERVAL = 300.0
+MIN_REFRESH_GAP = 30.0
+RETRY_OPEN_AFTER = 5.0
+LOOKUP_TIMEOUT = 60.0
+
+
+class SharedSource:
+    """Presents a source to the watcher."""
+
+    def __init__(self, source_class: type[Source], conn_id: str | None, options: dict[str, Any]) -> None:
+        self._source_class = source_class
+        self._conn_id = conn_id
+        self._options = options
+        self._now = asyncio.get_running_loop().time
+        self._source: Source | None = None
+        #: Why there is no source.
+        self._fault: Fault | None = None
+        self._renew_at = self._renewed_for_fault = -math.inf
+        self._renewing = asyncio.Lock()
+        self._refresh: asyncio.Task[None] | None = None
+
+    @property
+    def concurrency(self) -> int:
+        return self._source._concurrency if self._source else 1
+
+    async def prepare(self) -> Fault | None:
+        if self._now() >= self._renew_at:
+            self._renew_at = math.inf
+            self._refresh = asyncio.create_task(self._renew())
+            # With a client in hand, checks go on during the look-up.
+            if self._source is None:
+                await self._refresh
+        return None if self._source else self._fault
+
+    def batch_key(self, condition: Condition) -> Hashable | None:
+        assert self._source is not None
+        try:
+            return self._source.batch_key(condition)
+        except Exception:
+            return None  # a malformed condition meets its error alone
+
+    async def check(self, conditions: Sequence[Condition]) -> list[Answer | Fault]:
+        source = self._source
+        assert source is not None
+        results = await source._answer(conditions)
+        # A batch often shares one error, and scrubbing it is not free.
+        errors = {id(result): result for result in results if isinstance(result, Exception)}
+        faults = {key: source._fault(error) for key, error in errors.items()}
+        lasting = [errors[key] for key, fault in faults.items() if not fault.passing]
+        if lasting:
+            await self._renew_after_fault(source, any(map(source._is_denied, lasting)))
+        if errors and self._source is not source:
+            again = iter(
+                await self.check([c for c, r in zip(conditions, results, strict=True) if id(r) in errors])
+            )
+            return [next(again) if isinstance(result, Exception) else result for result in results]
+        return [faults[id(result)] if isinstance(result, Exception) else result for result in results]
+
+    async def close(self) -> None:
+        if self._refresh is not None:
+            self._refresh.cancel()
+            await asyncio.gather(self._refresh, return_exceptions=True)
+        if self._source is not None:
+            await self._source._stop()
+
+    async def _renew_after_fault(self, source: Source, denied: bool) -> None:
+        if self._source is source and self._now() >= self._renewed_for_fault + MIN_REFRESH_GAP:
+            self._renewed_for_fault = self._now()
+            await self._renew(force=denied)
+        async with self._renewing:  # another check's renewal may mend this one too
+            pass
+
+    async def _renew(self, force: bool = False) -> None:
+        """Open a client unless the one in hand is up to date. If that fails, the old one stays."""
+        async with self._renewing:
+            try:
+                # Cancelled half-way, a look-up corrupts the triggerer's channel before Airflow 3.2.2.
+                connection = await asyncio.wait_for(asyncio.shield(self._look_up()), LOOKUP_TIMEOUT)
+                if force or self._source is None or _fields(connection) != _fields(self._source.connection):
+                    await self._open(connection)
+            except Exception as error:
+                message = scrub(f"{type(error).__name__}: {error}", None)
+                self._fault = Fault(message, passing=isinstance(error, TimeoutError))
+            self._renew_at = self._now() + (REFRESH_INTERVAL if self._source else RETRY_OPEN_AFTER)
+
+    async def _look_up(self) -> Any:
+        if self._conn_id is None:
+            return None
+        connection = await get_async_connection(self._conn_id)
+        return detach(connection, await get_async_extra_dejson(connection))
+
+    async def _open(self, connection: Any) -> None:
+        source: Source | None
+        source = self._source_class(connection, self._options, await asyncio.to_thread(Settings.load))
+        try:
+            await source._start()
+        except Exception as error:
+            self._fault = source._fault(error)
+        else:
+            source, self._source = self._source, source
+        finally:
+            if source is not None:
+                await source._stop()
+
+
+def _fields(connection: Any) -> list[Any]:
+    return [getattr(connection, name, None) for name in CONNECTION_FIELDS]
