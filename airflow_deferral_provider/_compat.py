@@ -27,6 +27,12 @@ def reschedule_exception() -> Any:
     return _load(module, "AirflowRescheduleException")
 
 
+def execute_guard() -> Any:
+    """The class that objects to ``execute()`` being called by anything but Airflow."""
+    module = "airflow.sdk.bases.operator" if AIRFLOW >= (3, 0) else "airflow.models.baseoperator"
+    return _load(module, "ExecutorSafeguard")
+
+
 def first_poke_time(context: Context) -> float | None:
     """When a sensor in reschedule mode first ran, as Airflow's own sensors count it."""
     ti: Any = context["ti"]

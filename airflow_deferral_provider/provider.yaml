@@ -42,8 +42,8 @@ config:
     options:
       min_deferral:
         description: >
-          Seconds for which a trigger holds its event after the task defers. Airflow's scheduler can
-          fail a task that resumes before the executor has reported the run that deferred.
+          Seconds for which a trigger holds its event after the task defers, and the shortest reschedule.
+          The scheduler can fail a task that runs again before the executor has reported its last run.
         version_added: 0.1.0
         type: float
         example: ~

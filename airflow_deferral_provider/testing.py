@@ -19,6 +19,7 @@ from airflow.triggers.base import BaseTrigger
 from airflow_deferral_provider import _compat
 from airflow_deferral_provider._json import is_plain
 from airflow_deferral_provider._settings import Settings
+from airflow_deferral_provider.sensors import _contract
 
 __all__ = ["SensorRun", "run_sensor"]
 
@@ -29,12 +30,21 @@ def run_sensor(sensor: Any, *, on_wait: Callable[[], object] | None = None, **op
     """
     Run a sensor to its end.
 
-    :param on_wait: called once, when the sensor first defers or reschedules. Make the data arrive here.
+    :param on_wait: called when the sensor first defers, reschedules or sleeps: make the data arrive.
     :param options: as for :class:`SensorRun`.
     """
-    run = SensorRun(sensor, **options).start()
-    if run.waiting and on_wait:
-        on_wait()
+    pending = [on_wait] if on_wait else []
+    sleep_until = _contract.sleep_until
+
+    def waiting(until: float = 0.0) -> None:
+        if pending:
+            pending.pop()()
+        sleep_until(until)
+
+    with mock.patch.object(_contract, "sleep_until", waiting):
+        run = SensorRun(sensor, **options).start()
+    if run.waiting:
+        waiting()
     return run.finish()
 
 
@@ -137,7 +147,10 @@ class SensorRun:
         settings = Settings.load()._replace(min_deferral=self._min_deferral)
         self.value = self.error = None
         try:
-            with mock.patch.object(Settings, "load", return_value=settings):
+            with (
+                mock.patch.object(Settings, "load", return_value=settings),
+                mock.patch.object(_compat.execute_guard(), "test_mode", True),
+            ):
                 value = run(task, context)
         except TaskDeferred as deferral:
             classpath, arguments = deferral.trigger.serialize()

@@ -6,7 +6,7 @@ import os
 from datetime import UTC, date, datetime
 from typing import Any
 
-from airflow.providers.common.compat.sdk import timezone
+from airflow.providers.common.compat.sdk import timezone  # type: ignore[attr-defined]
 
 from airflow_deferral_provider._errors import LastingFault
 from airflow_deferral_provider._secrets import masked

@@ -52,7 +52,9 @@ def check_once(source_class: type[Source], connection: Any, condition: Condition
     # thread, cannot be swallowed by one of its callbacks.
     thread = Threads(1)
     try:
-        result = thread.submit(contextvars.copy_context().run, asyncio.run, check()).result()
+        result: Answer | Exception = thread.submit(
+            contextvars.copy_context().run, asyncio.run, check()
+        ).result()
     finally:
         thread.shutdown()
     if isinstance(result, Exception):

@@ -12,7 +12,7 @@ Condition = dict[str, Any]
 
 
 class Answer(NamedTuple):
-    """What a source says about a condition. Build one with :meth:`found`, :meth:`not_yet` or :meth:`failed`."""
+    """What a source says about a condition. Made by :meth:`found`, :meth:`not_yet` or :meth:`failed`."""
 
     state: Literal["found", "not_yet", "failed"]
     value: Any = None

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from airflow_deferral_provider._errors import LastingFault, PassingFault
 from airflow_deferral_provider._pace import RateLimit
-from airflow_deferral_provider._secrets import scrub
+from airflow_deferral_provider._secrets import masked, scrub
 from airflow_deferral_provider.sources._answer import Answer, Condition, Fault
 from airflow_deferral_provider.sources._threads import Threads
 
@@ -170,8 +170,8 @@ class Source:
 
     def _fault(self, error: Exception) -> Fault:
         ours = isinstance(error, PassingFault | LastingFault)
-        message = str(error) if ours else f"{type(error).__name__}: {error}"
-        message = " ".join(scrub(message, self.connection).split())[:_MAX_MESSAGE]
+        message = masked(str(error)) if ours else scrub(f"{type(error).__name__}: {error}", self.connection)
+        message = " ".join(message.split())[:_MAX_MESSAGE]
         if isinstance(error, PassingFault):
             return Fault(message, True, error.until)
         return Fault(message, not ours and self.is_passing(error))

@@ -9,7 +9,7 @@ from airflow_deferral_provider.sources._base import Source
 
 
 class ClockSource(Source):
-    """Condition: ``{"moment": ISO 8601 with an offset}``. Its "not yet" names the moment, so nothing polls."""
+    """Condition: ``{"moment": ISO 8601}``. Its "not yet" names the moment, so nothing polls."""
 
     def batch_key(self, condition: Condition) -> Hashable:
         return "clock"

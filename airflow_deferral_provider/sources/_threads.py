@@ -34,8 +34,8 @@ class Threads(Executor):
 
         # From Airflow 3.0 to 3.2.1, a hook that looks up a connection corrupts the triggerer's channel to
         # its supervisor, unless it runs under asgiref and is never cancelled half-way.
-        call = asyncio.ensure_future(sync_to_async(function, thread_sensitive=False, executor=self)(*args))
-        return await asyncio.shield(call)
+        executor: Any = self
+        return await asyncio.shield(sync_to_async(function, thread_sensitive=False, executor=executor)(*args))
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         if self._closed:

@@ -60,7 +60,7 @@ class ConditionTrigger(BaseTrigger):
         max_outage: float = 1800.0,
         tolerate_faults: bool = False,
     ) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.condition = condition
         self.poke_interval = poke_interval
         self.recheck_at = recheck_at
@@ -85,7 +85,7 @@ class ConditionTrigger(BaseTrigger):
             source = await self._source_class()
             conn_id, options = self.condition.get("conn_id"), self.condition.get("options") or {}
             with Watcher.current().watch(
-                (source, conn_id, json.dumps(options, sort_keys=True)),
+                (id(source), conn_id, json.dumps(options, sort_keys=True)),
                 lambda: SharedSource(source, conn_id, options),
                 self.condition,
                 self._interval,
@@ -107,7 +107,8 @@ class ConditionTrigger(BaseTrigger):
         return _pace.backed_off(self.poke_interval, time.time() - self.backoff_since, self.max_wait)
 
     async def _follow(self, wait: Wait[Answer | Fault]) -> dict[str, Any]:
-        fault: Fault | None = None
+        # Workers stand down only for a trigger that has had an answer.
+        fault = Fault("no answer yet", passing=True) if self.tolerate_faults else None
         # If the worker got an answer and this triggerer never does, it may have no route: do not sit out
         # a whole max_outage before a worker looks.
         first_answer_by = math.inf if self.outage_since else time.time() + _pace.FALLBACK_INTERVAL

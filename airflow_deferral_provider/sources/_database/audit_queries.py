@@ -74,10 +74,9 @@ class PostgresReader:
         matches = " AND ".join(f"t.{column} = w.{name}" for column, name in zip(columns, names, strict=True))
         status = f"t.{_quote(condition['status_column'])}::text"
         newest = f"t.{_quote(condition['order_by'])} DESC NULLS LAST, " if condition["order_by"] else ""
+        rank = f"WHEN w.good ? {status} THEN {SUCCESS} WHEN w.bad ? {status} THEN {FAILURE} ELSE {OTHER}"
         return f"""
-            SELECT DISTINCT ON (w.n) w.n,
-                CASE WHEN w.good ? {status} THEN {SUCCESS} WHEN w.bad ? {status} THEN {FAILURE} ELSE {OTHER} END,
-                to_json(t.*)::text
+            SELECT DISTINCT ON (w.n) w.n, CASE {rank} END, to_json(t.*)::text
             FROM unnest({", ".join(arrays)}) WITH ORDINALITY w({", ".join(names)}, good, bad, n)
             JOIN {table} t ON {matches}
             ORDER BY w.n, {newest}2, 3

@@ -32,4 +32,6 @@ def is_passing(error: BaseException) -> bool | None:
         return str(sqlstate).startswith(_PASSING_SQLSTATES)
     if sqlstate or kinds & {"OperationalError", "InterfaceError", "ConnectionTimeout"}:
         return not _REFUSED.search(str(error))
+    if "rejected SSL upgrade" in str(error):  # asyncpg makes it a ConnectionError
+        return False
     return True if "server closed the connection" in str(error) else None

@@ -77,10 +77,10 @@ class HookPool:
             raise LastingFault(f"the connection must be to a database, but its hook is {type(hook).__name__}")
         # The connection is in hand, so the hook need not look it up. Others, such as an IAM role's, it may.
         look_up = hook.get_connection
-        vars(hook)["get_connection"] = lambda conn_id: (
+        hook.__dict__["get_connection"] = lambda conn_id: (
             connection if conn_id == connection.conn_id else look_up(conn_id)
         )
-        hook._log = _quiet_log  # type: ignore[assignment]
+        hook._log = _quiet_log
         return _Session(hook, self._source, reusable=type(hook).__name__ in _REUSABLE_HOOKS)
 
 

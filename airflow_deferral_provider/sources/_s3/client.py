@@ -41,8 +41,7 @@ def make_client(hook: Any, concurrency: int, in_thread: InThread) -> Any:
     )
     config = config.merge(hook.config)
     if config.signature_version is not UNSIGNED:
-        credentials = blocking_session.get_credentials()
-        session.register_component("credential_provider", _Credentials(credentials, in_thread))
+        session._credentials = _refreshed_in_thread(blocking_session.get_credentials(), in_thread)
     context = session.create_client(
         "s3",
         region_name=blocking_session.region_name,
@@ -62,22 +61,19 @@ def _shared_loader() -> Any:
     return create_loader()
 
 
-class _Credentials:
-    """botocore's credentials, and their provider, as aiobotocore wants them. Refreshes in a thread."""
+def _refreshed_in_thread(credentials: Any, in_thread: InThread) -> Any:
+    """botocore's credentials, as aiobotocore wants them."""
+    from aiobotocore.credentials import AioCredentials
+    from botocore.exceptions import NoCredentialsError
 
-    def __init__(self, credentials: Any, in_thread: InThread) -> None:
-        self._credentials = credentials
-        self._in_thread = in_thread
-        self.method = getattr(credentials, "method", None)
+    if credentials is None:
+        raise NoCredentialsError
 
-    async def load_credentials(self) -> _Credentials | None:
-        return self if self._credentials else None
-
-    async def get_frozen_credentials(self) -> Any:
-        credentials = self._credentials
+    async def get_frozen_credentials() -> Any:
         if hasattr(credentials, "refresh_needed") and credentials.refresh_needed():
-            return await self._in_thread(credentials.get_frozen_credentials)
+            return await in_thread(credentials.get_frozen_credentials)
         return credentials.get_frozen_credentials()
 
-    def get_deferred_property(self, name: str) -> Callable[[], None]:
-        return lambda: None  # the account id, which no S3 endpoint needs
+    adapter = AioCredentials(access_key="", secret_key="", method=credentials.method)
+    adapter.get_frozen_credentials = get_frozen_credentials
+    return adapter

@@ -87,9 +87,9 @@ class S3Source(Source):
                 raise
             elif not target.condition["forbidden_means_missing"]:
                 raise LastingFault(
-                    f"S3 answered 403 Forbidden for {target.url}. Either the credentials are wrong, or the key "
-                    "is missing and the role lacks s3:ListBucket, without which S3 will not say so. In that "
-                    "case grant it, or pass forbidden_means_missing=True."
+                    f"S3 answered 403 Forbidden for {target.url}. Either the credentials are wrong, or the "
+                    "key is missing and the role lacks s3:ListBucket, without which S3 will not say so. In "
+                    "that case grant it, or pass forbidden_means_missing=True."
                 ) from error
         else:
             entry = {**reply, "Key": target.key, "Size": reply["ContentLength"]}
@@ -127,7 +127,7 @@ class S3Source(Source):
             cursor = {"ContinuationToken": page["NextContinuationToken"]}
 
     async def _metadata(self, target: Target) -> list[dict[str, Any]]:
-        """What ``check_fn`` gets: the ``metadata_keys`` of each match, from HEAD where a listing lacks them."""
+        """For ``check_fn``: the ``metadata_keys`` of each match, from HEAD where a listing lacks them."""
         wanted = target.condition["metadata_keys"]
 
         async def describe(entry: dict[str, Any]) -> dict[str, Any] | None:

@@ -4,12 +4,6 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-#: Airflow's own timeout comes this long after the trigger's, and stands in when no trigger runs.
-GRACE = 10.0
-#: After a crash, Airflow's own timer paces the rechecks for this long: a trigger that cannot be loaded
-#: fails at once, and would wake the task without end.
-CRASH_QUARANTINE = 600.0
-
 
 class Trouble(NamedTuple):
     kind: str

@@ -1,0 +1,210 @@
+"""Each kind of wait behind one interface, so that one suite holds them all to the contract."""
+
+import sqlite3
+from contextlib import closing
+from datetime import UTC, datetime, timedelta
+
+from airflow_deferral_provider import sensors
+from dev.harness.proxy import Proxy
+from tests.support import make, unique
+
+
+class Backend:
+    """`arrive()` makes the condition hold; `remove()` undoes that; `subject` is the templated argument."""
+
+    #: Arguments that no amount of waiting will mend, and what the error must name.
+    broken = None
+    proxy = None
+
+    def __init__(self, request):
+        self.fixture = request.getfixturevalue
+        self.name = unique()
+        self.set_up()
+
+    def sensor(self, **arguments):
+        return make(self.sensor_class, **{**self.arguments, **arguments})
+
+    def connect(self, server):
+        self.server = server
+        self.proxy = self.fixture("stack").enter_context(Proxy(server.port))
+        self.connection = server.connection()
+        if "endpoint_url" in self.connection["extra"]:
+            self.connection["extra"]["endpoint_url"] = f"http://127.0.0.1:{self.proxy.port}"
+        else:
+            self.connection["port"] = self.proxy.port
+        return self.redefine()
+
+    def redefine(self, **changes):
+        return self.fixture("define")(self.connection | changes, f"conn_{self.name}")
+
+
+class S3(Backend):
+    sensor_class, subject, conn_argument = sensors.S3KeySensor, "bucket_key", "aws_conn_id"
+    broken = ({"bucket_name": "no-such-bucket"}, "no-such-bucket")
+    server_name = "moto"
+
+    def set_up(self):
+        conn_id = self.connect(self.fixture(self.server_name))
+        self.client = self.server.client()
+        self.client.create_bucket(Bucket=self.name)
+        self.arguments = {"aws_conn_id": conn_id, "bucket_name": self.name, "bucket_key": "in/data.csv"}
+
+    def put(self, key, body=b"1,2", **options):
+        self.client.put_object(Bucket=self.name, Key=key, Body=body, **options)
+
+    def arrive(self):
+        self.put("in/data.csv")
+
+    def remove(self):
+        self.client.delete_object(Bucket=self.name, Key="in/data.csv")
+
+    def check(self, value):
+        assert [(v["bucket"], v["key"], v["size"]) for v in value] == [(self.name, "in/data.csv", 3)]
+
+
+class Minio(S3):
+    server_name = "minio"
+
+
+class Database(Backend):
+    subject, conn_argument = "sql", "conn_id"
+
+    def set_up(self):
+        conn_id = self.open_database()
+        self.execute(f"CREATE TABLE {self.name} (job varchar(20), day date, status varchar(20), n int)")
+        self.arguments = {"conn_id": conn_id, **self.query()}
+
+    def insert(self, status, day="2024-01-31", n=7, job="orders"):
+        self.execute(f"INSERT INTO {self.name} VALUES ('{job}', '{day}', '{status}', {n})")
+
+    def arrive(self):
+        self.insert("success")
+
+    def remove(self):
+        self.execute(f"DELETE FROM {self.name}")
+
+
+class OnPostgres:
+    server_name, placeholder = "postgres", "%s"
+
+    def open_database(self):
+        return self.connect(self.fixture(self.server_name))
+
+    def execute(self, sql):
+        return self.server.execute(sql)
+
+
+class OnSqlite:
+    placeholder = "?"
+
+    def open_database(self):
+        self.path = self.fixture("tmp_path") / "audit.db"
+        self.connection = {"conn_type": "sqlite", "host": str(self.path)}
+        return self.redefine()
+
+    def execute(self, sql):
+        with closing(sqlite3.connect(self.path)) as connection, connection:
+            return connection.execute(sql).fetchall()
+
+
+class Audit(Database):
+    sensor_class, subject = sensors.AuditTableSensor, "audit_table"
+    broken = ({"audit_table": "no_such_table"}, "no_such_table")
+
+    def query(self):
+        match = {"job": "orders", "day": "2024-01-31"}
+        return {"audit_table": self.name, "match": match, "failure_states": ["failed"]}
+
+    def check(self, value):
+        assert value == {"job": "orders", "day": "2024-01-31", "status": "success", "n": 7}
+
+
+class Sql(Database):
+    sensor_class = sensors.SqlSensor
+    broken = ({"sql": "SELECT 1 FROM no_such_table", "parameters": None}, "no_such_table")
+
+    def query(self):
+        sql = f"SELECT n FROM {self.name} WHERE day = {self.placeholder} AND status = 'success';"
+        return {"sql": sql, "parameters": ["2024-01-31"]}
+
+    def check(self, value):
+        assert value == 7
+
+
+class PostgresAudit(OnPostgres, Audit):
+    pass
+
+
+class PostgresSql(OnPostgres, Sql):
+    pass
+
+
+class SqliteAudit(OnSqlite, Audit):
+    pass
+
+
+class SqliteSql(OnSqlite, Sql):
+    pass
+
+
+class Redis(Backend):
+    sensor_class, subject, conn_argument = sensors.RedisKeySensor, "key", "redis_conn_id"
+    server_name = "redis"
+
+    def set_up(self):
+        conn_id = self.connect(self.fixture(self.server_name))
+        self.client = self.server.client()
+        self.arguments = {"redis_conn_id": conn_id, "key": self.name, "read_value": True}
+
+    def arrive(self):
+        self.client.set(self.name, "ready")
+
+    def remove(self):
+        self.client.delete(self.name)
+
+    def check(self, value):
+        assert value == {"key": self.name, "value": "ready"}
+
+
+class File(Backend):
+    sensor_class, subject, conn_argument = sensors.FileSensor, "filepath", "fs_conn_id"
+
+    def set_up(self):
+        self.folder = self.fixture("tmp_path")
+        self.connection = {"conn_type": "fs", "extra": {"path": str(self.folder)}}
+        self.arguments = {"fs_conn_id": self.redefine(), "filepath": "data.csv"}
+
+    def put(self, name, body=b"1,2"):
+        (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.folder / name).write_bytes(body)
+
+    def arrive(self):
+        self.put("data.csv")
+
+    def remove(self):
+        (self.folder / "data.csv").unlink()
+
+    def check(self, value):
+        assert value == [str(self.folder / "data.csv")]
+
+
+class Clock(Backend):
+    """Its moment is an hour away; arriving sets the wall clock on by that much."""
+
+    sensor_class, subject = sensors.DateTimeSensor, "target_time"
+    broken = ({"target_time": "the day after"}, "the day after")
+
+    def set_up(self):
+        self.moment = (datetime.now(UTC) + timedelta(hours=1)).replace(microsecond=0)
+        self.arguments = {"target_time": self.moment, "timeout": 7200}
+
+    def arrive(self):
+        self.fixture("wall_clock").advance(3600)
+
+    def check(self, value):
+        assert value == self.moment.isoformat()
+
+
+ON_A_SERVER = [S3, PostgresAudit, PostgresSql, Redis]
+WITH_A_CONNECTION = [*ON_A_SERVER, SqliteAudit, SqliteSql, File]
+ALL = [*WITH_A_CONNECTION, Clock]

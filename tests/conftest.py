@@ -1,0 +1,163 @@
+import atexit
+import json
+import logging
+import os
+import shutil
+import tempfile
+import time
+from contextlib import ExitStack
+from datetime import UTC, datetime, timedelta
+from ipaddress import ip_address
+
+import pytest
+
+# Before anything imports Airflow or a cloud client.
+for name in [name for name in os.environ if name.startswith(("AIRFLOW", "AWS_", "PG"))]:
+    del os.environ[name]
+home = tempfile.mkdtemp(prefix="deferral-tests-")
+atexit.register(shutil.rmtree, home, ignore_errors=True)
+os.environ.update(
+    AIRFLOW_HOME=home,
+    AIRFLOW__CORE__LOAD_EXAMPLES="False",
+    AIRFLOW__METRICS__TIMER_UNIT_CONSISTENCY="True",
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    # A client that was given no endpoint stays on this machine.
+    AWS_ENDPOINT_URL="http://127.0.0.1:1",
+)
+
+from hypothesis import HealthCheck, settings  # noqa: E402
+
+from dev.harness import servers  # noqa: E402
+
+settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+settings.load_profile("seeded")
+
+
+def _server_fixture(name, make):
+    @pytest.fixture(scope="session", name=name)
+    def fixture():
+        with make() as server:
+            yield server
+
+    return fixture
+
+
+postgres = _server_fixture("postgres", servers.Postgres)
+redis = _server_fixture("redis", lambda: servers.Redis("--requirepass", "redis-s3cret-pw"))
+moto = _server_fixture("moto", servers.Moto)
+minio = _server_fixture("minio", servers.Minio)
+
+
+@pytest.fixture
+def stack():
+    with ExitStack() as exits:
+        yield exits
+
+
+@pytest.fixture
+def define(monkeypatch):
+    """Defines an Airflow connection for one test, and returns its id."""
+
+    def define(connection, conn_id="source"):
+        monkeypatch.setenv(f"AIRFLOW_CONN_{conn_id.upper()}", json.dumps(connection))
+        return conn_id
+
+    return define
+
+
+@pytest.fixture
+def configure(monkeypatch):
+    def configure(section="deferral", **options):
+        for name, value in options.items():
+            monkeypatch.setenv(f"AIRFLOW__{section}__{name}".upper(), str(value))
+
+    return configure
+
+
+@pytest.fixture
+def quick_rechecks(monkeypatch):
+    monkeypatch.setattr("airflow_deferral_provider._pace.FALLBACK_INTERVAL", 0.5)
+    monkeypatch.setattr("airflow_deferral_provider._pace.SAFETY_INTERVAL", 1.0)
+
+
+@pytest.fixture
+def logs(monkeypatch, caplog):
+    """What sensors and triggers log. Each Airflow version routes that differently, so it is rerouted here."""
+    from airflow_deferral_provider.sensors import BaseDeferrableSensor
+    from airflow_deferral_provider.triggers.base import ConditionTrigger
+
+    logger = logging.Logger("task")
+    logger.addHandler(caplog.handler)
+    for owner in (BaseDeferrableSensor, ConditionTrigger):
+        monkeypatch.setattr(owner, "log", logger)
+
+    class Logs:
+        def at(self, level=None):
+            records = [record for record in caplog.records if record.name == "task"]
+            return [record.getMessage() for record in records if level in (None, record.levelname)]
+
+        @property
+        def warnings(self):
+            return self.at("WARNING")
+
+    return Logs()
+
+
+@pytest.fixture(params=["poke", "reschedule", "deferred"])
+def mode(request):
+    """A sensor's arguments for each mode."""
+    return {"deferrable": True} if request.param == "deferred" else {"mode": request.param}
+
+
+@pytest.fixture
+def backend(request):
+    """Parametrised indirectly, with classes from `tests.backends`."""
+    return request.param(request)
+
+
+@pytest.fixture
+def wall_clock(monkeypatch):
+    """Sets the time of day forward. The monotonic clock runs on undisturbed."""
+    real = time.time
+
+    class WallClock:
+        offset = 0.0
+
+        def advance(self, seconds):
+            self.offset += seconds
+
+    clock = WallClock()
+    monkeypatch.setattr(time, "time", lambda: real() + clock.offset)
+    return clock
+
+
+@pytest.fixture
+def no_metadata_database(monkeypatch):
+    """Connections come from the environment alone: these tests have no metadata database to ask."""
+    from airflow.secrets.metastore import MetastoreBackend
+
+    monkeypatch.setattr(MetastoreBackend, "get_connection", lambda *args, **kwargs: None)
+
+
+@pytest.fixture(scope="session")
+def certificate(tmp_path_factory):
+    """The paths of a self-signed certificate for 127.0.0.1, and of its key."""
+    from cryptography import x509
+    from cryptography.hazmat.primitives import hashes, serialization
+    from cryptography.hazmat.primitives.asymmetric import ec
+
+    key = ec.generate_private_key(ec.SECP256R1())
+    name = x509.Name.from_rfc4514_string("CN=tests")
+    now, day = datetime.now(UTC), timedelta(days=1)
+    cert = (
+        x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
+        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))]), critical=False)
+        .sign(key, hashes.SHA256())
+    )
+    folder, pem = tmp_path_factory.mktemp("tls"), serialization.Encoding.PEM
+    (folder / "cert.pem").write_bytes(cert.public_bytes(pem))
+    plain = serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    (folder / "key.pem").write_bytes(key.private_bytes(pem, *plain))
+    return str(folder / "cert.pem"), str(folder / "key.pem")

@@ -1,0 +1,191 @@
+from datetime import date, datetime
+from decimal import Decimal
+
+import pytest
+from airflow.providers.common.compat.sdk import DAG
+
+from airflow_deferral_provider.testing import run_sensor
+from tests import backends
+from tests.support import defer, fails, is_absent, on, succeeds, until, watch
+
+AUDIT = [backends.PostgresAudit, backends.SqliteAudit]
+SQL = [backends.PostgresSql, backends.SqliteSql]
+
+
+@on(*AUDIT)
+@pytest.mark.parametrize(
+    ("rows", "order_by", "expected"),
+    [
+        ([("failed", 2), ("success", 1)], None, "success"),
+        ([("failed", 2), ("success", 1)], "n", "failed"),
+        ([("failed", 1), ("success", 2)], "n", "success"),
+        ([("success", 1), ("running", 2)], "n", "skipped"),
+        ([("failed", "NULL"), ("success", 1)], "n", "success"),
+        ([("success", "NULL")], "n", "success"),
+        ([("failed", 1), ("success", 1)], "n", "success"),
+        ([("running", 1), ("failed", 2)], None, "failed"),
+    ],
+)
+def test_which_row_decides(backend, rows, order_by, expected):
+    backend.insert("success", n=9, day="2024-02-01")
+    for status, n in rows:
+        backend.insert(status, n=n)
+    assert run_sensor(backend.sensor(order_by=order_by, timeout=0, soft_fail=True)).state == expected
+
+
+@on(*AUDIT)
+def test_names_and_values_stay_text(backend, mode):
+    table = f'{backend.name} "x"; --'
+    quoted = '"' + table.replace('"', '""') + '"'
+    backend.execute(f'CREATE TABLE {quoted} ("Order ""By""" text, "t" text)')
+    sensor = backend.sensor(
+        **mode,
+        audit_table=table,
+        match={'Order "By"': "' OR '1'='1"},
+        status_column="t",
+        success_states="it's ok",
+    )
+    backend.execute(f"INSERT INTO {quoted} VALUES ('other', 'it''s ok')")
+    insert = f"INSERT INTO {quoted} VALUES (''' OR ''1''=''1', 'it''s ok')"
+    assert succeeds(sensor, on_wait=lambda: backend.execute(insert)) == {
+        'Order "By"': "' OR '1'='1",
+        "t": "it's ok",
+    }
+
+
+@on(*AUDIT)
+@pytest.mark.parametrize(
+    "arguments", [{"match": {"typo": 1}}, {"status_column": "typo"}, {"order_by": "typo"}]
+)
+def test_a_missing_column_is_named(backend, arguments):
+    assert "typo" in fails(backend.sensor(**arguments)).rpartition(" on conn_")[2]
+
+
+@on(backends.PostgresAudit)
+@pytest.mark.parametrize(
+    ("kind", "stored", "wanted", "near_miss"),
+    [
+        ("date", "'2024-01-31'", date(2024, 1, 31), "2024-01-30"),
+        ("timestamptz", "'2024-01-31 06:00Z'", "2024-01-31T07:00:00+01:00", datetime(2024, 1, 31, 7)),
+        ("bigint", "12", "12", 13),
+        ("numeric(4, 1)", "1.5", Decimal("1.50"), "1.54"),
+        ("boolean", "true", True, "false"),
+        ("varchar(3)", "'abc'", "abc", "abcd"),
+        ("char(5)", "'abc'", "abc", "a"),
+        ("uuid", f"'{'a' * 32}'", "A" * 32, "b" * 32),
+    ],
+)
+def test_values_are_compared_as_the_column_type(backend, kind, stored, wanted, near_miss):
+    backend.execute(f"CREATE SCHEMA {backend.name}; CREATE TABLE {backend.name}.log (v {kind}, status int)")
+    arguments = {"audit_table": f"{backend.name}.log", "success_states": [0], "deferrable": True}
+    insert = f"INSERT INTO {backend.name}.log VALUES ({stored}, 0)"
+    assert succeeds(backend.sensor(**arguments, match={"v": wanted}), on_wait=lambda: backend.execute(insert))
+    assert is_absent(backend.sensor(**arguments, match={"v": near_miss}))
+
+
+@on(backends.PostgresAudit)
+@pytest.mark.parametrize(
+    "extra",
+    [
+        {"connect_timeout": 5, "keepalives_idle": 30, "cursor": "dictcursor", "sslmode": "disable"},
+        {"options": "-c timezone=UTC", "application_name": "waiting"},
+        {"gssencmode": "disable", "cursor": "dictcursor"},  # beyond asyncpg, so through the hook
+    ],
+)
+def test_libpq_options_in_the_connection_work(backend, extra):
+    backend.redefine(extra=extra)
+    backend.check(succeeds(backend.sensor(deferrable=True), on_wait=backend.arrive))
+
+
+@on(backends.PostgresAudit, backends.PostgresSql)
+@pytest.mark.parametrize(
+    ("change", "word"), [({"schema": "no_db"}, "no_db"), ({"extra": {"sslmode": "require"}}, "SSL")]
+)
+def test_a_connection_that_cannot_work_fails_at_once(backend, change, word):
+    backend.redefine(**change)
+    assert word in fails(backend.sensor(), on_wait=pytest.fail)
+
+
+@on(backends.SqliteAudit)
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        ({"match": {}}, "at least one column"),
+        ({"match": {"day": None}}, "match['day'] needs a value"),
+        ({"match": {"day": [1, 2]}}, "single value"),
+        ({"success_states": []}, "at least one value"),
+        ({"failure_states": ["success"]}, "overlap"),
+        ({"audit_table": "ops."}, "schema.table"),
+    ],
+)
+def test_bad_arguments_are_named(backend, arguments, complaint):
+    assert complaint in fails(backend.sensor(**arguments))
+
+
+@on(*SQL)
+@pytest.mark.parametrize("cell", ["NULL", "0", "''"])
+def test_a_false_first_cell_is_not_yet(backend, mode, cell):
+    sql = f"SELECT CASE WHEN count(*) > 0 THEN '5' ELSE {cell} END FROM {backend.name}"
+    assert is_absent(backend.sensor(sql=sql, parameters=None))
+    assert int(succeeds(backend.sensor(**mode, sql=sql, parameters=None), on_wait=backend.arrive)) == 5
+
+
+@on(*SQL)
+def test_a_sql_file_with_a_percent_sign_and_a_rendered_date(backend, mode, tmp_path):
+    (tmp_path / "q.sql").write_text(
+        f"SELECT job FROM {backend.name} WHERE job LIKE 'ord%' AND day = '{{{{ ds }}}}';\n"
+    )
+    dag = DAG("files", template_searchpath=str(tmp_path))
+    sensor = backend.sensor(**mode, sql="q.sql", parameters=None, dag=dag)
+    assert succeeds(sensor, context={"ds": "2024-01-31"}, on_wait=backend.arrive) == "orders"
+
+
+@on(backends.PostgresSql)
+def test_parameters_and_results_keep_the_hooks_types(backend, mode):
+    seen = []
+    sensor = backend.sensor(
+        **mode,
+        sql=f"SELECT day, %(price)s * n FROM {backend.name} WHERE day = %(day)s + 1 AND n = ANY(%(ns)s)",
+        parameters={"day": date(2024, 1, 30), "price": Decimal("0.5"), "ns": [7, 8]},
+        selector=tuple,
+        success=lambda row: seen.append(row) or True,
+    )
+    assert succeeds(sensor, on_wait=backend.arrive) == ["2024-01-31", 3.5]
+    assert seen == [(date(2024, 1, 31), Decimal("3.5"))]
+
+
+@on(*SQL)
+def test_failure_and_fail_on_empty(backend, mode):
+    assert "met by 7" in fails(backend.sensor(**mode, failure=lambda n: n == 7), on_wait=backend.arrive)
+    sensor = backend.sensor(**mode, fail_on_empty=True, success=lambda n: n > 7)
+    assert "no rows" in fails(sensor, on_wait=backend.remove)
+
+
+@on(backends.PostgresSql, backends.PostgresAudit)
+async def test_the_connection_is_reused_and_holds_no_transaction(backend):
+    run = defer(backend.sensor())
+    connections, requests = backend.proxy.connections, backend.proxy.requests
+    event = watch(run)
+    await until(lambda: backend.proxy.requests > requests + 25)
+    assert backend.proxy.connections <= connections + 2  # asyncpg tries TLS first
+    assert backend.execute("SELECT pid FROM pg_stat_activity WHERE state LIKE 'idle in transaction%'") == []
+    backend.arrive()
+    assert (await event)["status"] == "found"
+
+
+@on(backends.PostgresSql)
+async def test_one_waits_settings_do_not_reach_anothers_query(backend, configure):
+    configure(max_concurrent_requests=1)
+    setter = defer(backend.sensor(sql="SET search_path TO nowhere; ", parameters=None))
+    run = defer(backend.sensor())
+    requests = backend.proxy.requests
+    _, event = watch(setter), watch(run)
+    await until(lambda: backend.proxy.requests > requests + 25)
+    backend.arrive()
+    assert (await event)["status"] == "found"
+
+
+@on(backends.SqliteSql)
+def test_a_connection_that_is_no_database_is_refused(backend):
+    backend.redefine(conn_type="redis")
+    assert "must be to a database" in fails(backend.sensor())

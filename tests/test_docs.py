@@ -1,0 +1,57 @@
+import re
+import runpy
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+from airflow.providers.common.compat.sdk import DAG
+
+from airflow_deferral_provider._json import is_plain
+from airflow_deferral_provider.sensors import BaseDeferrableSensor
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLES = sorted(ROOT.glob("docs/examples/*.py"))
+BLOCKS = [
+    pytest.param(block, id=f"{page.name}-{n}")
+    for page in PAGES
+    for n, block in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+]
+
+
+@pytest.fixture
+def built(monkeypatch):
+    """Every sensor that gets built."""
+    sensors, add_task = [], DAG.add_task
+
+    def note(dag, task):
+        sensors.extend([task] if isinstance(task, BaseDeferrableSensor) else [])
+        add_task(dag, task)
+
+    monkeypatch.setattr(DAG, "add_task", note)
+    return sensors
+
+
+@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.name)
+def test_example_dags_load_and_the_docs_point_to_them(path, built):
+    runpy.run_path(str(path))
+    assert built
+    assert any(f"examples/{path.name}" in page.read_text() for page in PAGES)
+
+
+@pytest.mark.parametrize("block", BLOCKS)
+def test_code_in_the_docs_builds_valid_conditions(block, built):
+    with DAG("docs"):
+        exec("from airflow_deferral_provider.sensors import *\n" + block, {"__name__": "example"})
+    assert built
+    for sensor in built:
+        sensor.render_template_fields(
+            {"ds": "2024-01-31", "data_interval_end": datetime(2024, 2, 1, tzinfo=UTC)}
+        )
+        assert is_plain(sensor.condition())
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+    assert [link for link in links if not (page.parent / link).exists()] == []

@@ -1,0 +1,115 @@
+"""The official sensor and ours, on the same inputs. docs/differences.md lists where they part."""
+
+import inspect
+import pkgutil
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from airflow.providers.common.compat.sdk import AirflowSensorTimeout, AirflowSkipException, BaseSensorOperator
+
+from airflow_deferral_provider import sensors
+from tests import backends
+from tests.support import make
+
+OFFICIAL = {
+    "S3KeySensor": "amazon.aws.sensors.s3",
+    "SqlSensor": "common.sql.sensors.sql",
+    "DateTimeSensor": "standard.sensors.date_time",
+    "FileSensor": "standard.sensors.filesystem",
+    "RedisKeySensor": "redis.sensors.redis_key",
+}
+
+
+def official(name):
+    return pkgutil.resolve_name(f"airflow.providers.{OFFICIAL[name]}:{name}")
+
+
+def parameters(sensor_class):
+    own = [cls for cls in sensor_class.__mro__ if issubclass(cls, BaseSensorOperator)]
+    return {
+        name: parameter.default
+        for cls in reversed(own)
+        for name, parameter in inspect.signature(cls.__init__).parameters.items()
+    }
+
+
+@pytest.mark.parametrize("name", OFFICIAL)
+def test_same_arguments_defaults_and_template_fields(name):
+    theirs, ours = official(name), getattr(sensors, name)
+    assert set(theirs.template_fields) <= set(ours.template_fields)
+    assert tuple(theirs.template_ext) == tuple(ours.template_ext)
+    assert set(parameters(theirs)) <= set(parameters(ours))
+    for argument, default in parameters(theirs).items():
+        if argument not in ("deferrable", "selector", "region"):  # the same meaning, in another object
+            assert parameters(ours)[argument] == default, argument
+
+
+def outcome(sensor):
+    try:
+        sensor.execute({})
+    except AirflowSensorTimeout:
+        return "timeout"
+    except AirflowSkipException:
+        return "skipped"
+    except Exception:
+        return "failed"
+    return "success"
+
+
+def sql(text, **arguments):
+    return {"sql": text, "parameters": None, **arguments}
+
+
+CASES = [
+    (backends.S3, {}, "success"),
+    (backends.S3, {"bucket_key": "in/data"}, "timeout"),
+    (backends.S3, {"bucket_key": ["in/data.csv", "other"], "soft_fail": True}, "skipped"),
+    (backends.S3, {"bucket_key": "*.csv", "wildcard_match": True}, "success"),
+    (backends.S3, {"bucket_key": "*.zip", "wildcard_match": True}, "timeout"),
+    (backends.S3, {"bucket_key": "in/d", "use_regex": True}, "success"),
+    (backends.S3, {"bucket_key": "data", "use_regex": True}, "timeout"),
+    (backends.S3, {"check_fn": lambda files: files[0]["Size"] == 3}, "success"),
+    (backends.S3, {"check_fn": lambda files, **context: False}, "timeout"),
+    (backends.S3, {"check_fn": lambda files: 1 / 0, "soft_fail": True}, "failed"),
+    (backends.S3, {"bucket_name": None}, "failed"),
+    (backends.S3, {"bucket_key": "s3://b/k"}, "failed"),
+    *[
+        (backend, arguments, expected)
+        for backend in (backends.PostgresSql, backends.SqliteSql)
+        for arguments, expected in [
+            ({}, "success"),
+            (sql("SELECT '0'"), "success"),
+            (sql("SELECT 0, 1"), "timeout"),
+            (sql("SELECT NULL"), "timeout"),
+            (sql("SELECT ''"), "timeout"),
+            (sql("SELECT 1 WHERE 'ab' LIKE 'a%';"), "success"),
+            (sql("SELECT 0, 1", selector=lambda row: row[1]), "success"),
+            (sql("SELECT 0", success=lambda cell: cell == 0), "success"),
+            (sql("SELECT 1", success=bool, failure=bool), "failed"),
+            (sql("SELECT 1", failure=bool, silent_fail=True), "timeout"),
+            (sql("SELECT 1 WHERE 1 = 0", success=lambda cell: True), "timeout"),
+            (sql("SELECT 1 WHERE 1 = 0", fail_on_empty=True, soft_fail=True), "failed"),
+            (sql("SELEKT"), "failed"),
+            (sql("SELEKT", never_fail=True), "skipped"),
+        ]
+    ],
+    (backends.Redis, {}, "success"),
+    (backends.Redis, {"key": "t*"}, "timeout"),
+    (backends.File, {}, "success"),
+    (backends.File, {"filepath": "."}, "success"),
+    (backends.File, {"filepath": "**/*.csv"}, "timeout"),
+    (backends.File, {"filepath": "**/*.csv", "recursive": True}, "success"),
+    (backends.File, {"filepath": "data.csv/x", "never_fail": True}, "timeout"),
+    (backends.Clock, {"target_time": "2024-01-31 06:00"}, "success"),
+    (backends.Clock, {"target_time": datetime.now(UTC) + timedelta(days=1)}, "timeout"),
+    (backends.Clock, {"target_time": "soon"}, "failed"),
+]
+
+
+@pytest.mark.parametrize(("backend", "arguments", "expected"), CASES, indirect=["backend"])
+def test_outcomes_agree(backend, arguments, expected):
+    backend.arrive()
+    arguments = {**backend.arguments, **arguments, "timeout": 0}
+    arguments.pop("read_value", None)
+    assert outcome(make(official(backend.sensor_class.__name__), **arguments)) == expected
+    assert outcome(make(backend.sensor_class, **arguments)) == expected

@@ -1,0 +1,209 @@
+"""The worker has the last word: users' callables, and triggers that cannot do the job."""
+
+import asyncio
+import json
+import time
+
+import pytest
+from airflow.providers.common.compat.sdk import AirflowSensorTimeout, PokeReturnValue
+
+from airflow_deferral_provider import triggers
+from airflow_deferral_provider.sensors import FileSensor, S3KeySensor, SqlSensor
+from airflow_deferral_provider.testing import run_sensor
+from tests import backends
+from tests.backends import ALL, ON_A_SERVER, WITH_A_CONNECTION
+from tests.support import defer, fails, first_event, make, on, succeeds, until, watch
+
+
+def seconds_to_recheck(run):
+    arguments = run.triggers[-1][1]
+    moment = arguments["moment"].timestamp() if "moment" in arguments else arguments["recheck_at"]
+    return pytest.approx(moment - time.time(), abs=10)
+
+
+def uses_our_trigger(run):
+    return run.triggers[-1][0].startswith("airflow_deferral_provider.")
+
+
+@on(*WITH_A_CONNECTION)
+def test_a_trigger_without_the_connection_hands_over_to_workers_and_takes_over_again(
+    backend, monkeypatch, logs, no_metadata_database, wall_clock
+):
+    run = defer(backend.sensor(timeout=3600))
+    with monkeypatch.context() as triggerer:
+        triggerer.delenv(f"AIRFLOW_CONN_CONN_{backend.name.upper()}")
+        event = run.run_trigger()
+    assert run.resume(event).state == "deferred"
+    assert seconds_to_recheck(run) == 60
+    [warning] = logs.warnings
+    assert "isn't defined" in warning
+    assert "Give the triggerer" in warning
+
+    wall_clock.advance(60)
+    assert run.resume(run.run_trigger()).state == "deferred"
+    assert seconds_to_recheck(run) == 3540
+
+
+@on(*ON_A_SERVER)
+def test_a_task_succeeds_though_its_trigger_never_gets_an_answer(backend, quick_rechecks, logs):
+    run = defer(backend.sensor())
+    for _ in range(3):
+        with backend.proxy.failing("refuse"):
+            event = run.run_trigger()
+        assert run.resume(event).state == "deferred"
+    backend.arrive()
+    with backend.proxy.failing("refuse"):
+        event = run.run_trigger()
+    backend.check(run.resume(event).value)
+    assert sum("Give the triggerer" in warning for warning in logs.warnings) == 1
+
+
+@on(*ALL)
+@pytest.mark.parametrize("error", ["Trigger timeout", "Trigger/execution timeout", "Trigger failure"])
+def test_data_that_arrived_counts_when_no_trigger_reports(backend, error):
+    run = defer(backend.sensor(soft_fail=True))
+    backend.arrive()
+    backend.check(run.resume_without_event(error).value)
+
+
+@on(backends.File)
+def test_a_timeout_says_that_no_triggerer_reported(backend, wall_clock):
+    run = defer(backend.sensor(timeout=1000))
+    assert 1000 < run._pause.timeout.total_seconds() < 1020
+    wall_clock.advance(1020)
+    assert isinstance(run.resume_without_event().error, AirflowSensorTimeout)
+    assert "No triggerer reported" in str(run.error)
+
+
+@on(backends.Clock)
+def test_a_worker_looks_just_after_the_target_time(backend):
+    assert 3590 < defer(backend.sensor())._pause.timeout.total_seconds() < 3620
+
+
+@on(backends.File)
+def test_recheck_interval_wakes_a_worker(backend, configure):
+    configure(recheck_interval=500)
+    assert seconds_to_recheck(defer(backend.sensor(timeout=3600))) == 500
+
+
+@on(backends.File)
+def test_a_trigger_that_cannot_load_does_not_wake_the_task_without_end(backend, wall_clock):
+    run = defer(backend.sensor(timeout=3600))
+    run.resume_without_event("Trigger failure")
+    assert not uses_our_trigger(run)
+    assert seconds_to_recheck(run) == 60
+    wall_clock.advance(700)
+    assert uses_our_trigger(run.resume(None))
+
+
+@on(backends.S3)
+def test_a_rejected_match_wakes_a_worker_only_when_it_changes(backend):
+    seen = []
+    backend.arrive()
+    sensor = backend.sensor(check_fn=lambda files: seen.append(files) or files[0]["Size"] > 3, timeout=3600)
+    run = defer(sensor)
+    assert seconds_to_recheck(run) == 300
+
+    async def grow_after_some_checks():
+        event, before = watch(run), backend.proxy.requests
+        await until(lambda: backend.proxy.requests > before + 3)
+        assert not event.done()
+        backend.put("in/data.csv", b"1,2,3")
+        return await event
+
+    assert run.resume(asyncio.run(grow_after_some_checks())).state == "success"
+    assert seen == [[{"Key": "in/data.csv", "Size": size}] for size in (3, 5)]
+
+
+@on(backends.SqliteSql)
+def test_a_value_that_keeps_changing_wakes_a_worker_once_per_poke_interval(backend):
+    sensor = backend.sensor(sql="SELECT random()", parameters=None, success=lambda _: False, poke_interval=40)
+    assert defer(sensor).triggers[0][1]["not_before"] - time.time() == pytest.approx(40, abs=10)
+
+
+@on(backends.SqliteSql)
+def test_a_callable_that_depends_on_the_time_is_asked_again(backend, quick_rechecks):
+    verdicts = iter([False, False, True])
+    sensor = backend.sensor(
+        sql="SELECT 0", parameters=None, success=lambda _: next(verdicts), deferrable=True
+    )
+    assert succeeds(sensor) == 0
+
+
+@on(backends.SqliteSql)
+@pytest.mark.parametrize("name", ["success", "failure", "selector"])
+def test_soft_fail_does_not_hide_a_callable_that_crashes(backend, mode, name):
+    sensor = backend.sensor(**mode, **{name: lambda _: 1 / 0}, soft_fail=True)
+    assert "division by zero" in fails(sensor, on_wait=backend.arrive)
+
+
+@on(backends.File)
+def test_a_subclass_that_overrides_poke_is_rechecked_by_workers(backend, mode, quick_rechecks, logs):
+    class Picky(FileSensor):
+        def poke(self, context):
+            return PokeReturnValue(True, "mine") if super().poke(context) else False
+
+    assert succeeds(make(Picky, **backend.arguments, **mode), on_wait=backend.arrive) == "mine"
+    assert any("Picky overrides poke" in warning for warning in logs.warnings) is ("deferrable" in mode)
+
+
+@on(backends.SqliteSql)
+def test_a_subclass_may_bring_its_own_sql_hook(backend, mode, quick_rechecks, no_metadata_database):
+    from airflow.providers.sqlite.hooks.sqlite import SqliteHook
+
+    class Elsewhere(SqlSensor):
+        def _get_hook(self):
+            return SqliteHook(sqlite_conn_id=backend.arguments["conn_id"])
+
+    sensor = make(Elsewhere, **backend.arguments | {"conn_id": "unused"}, **mode)
+    assert succeeds(sensor, on_wait=backend.arrive) == 7
+
+
+@on(backends.S3)
+def test_a_subclass_may_bring_its_own_s3_hook(backend, mode, quick_rechecks, no_metadata_database):
+    from airflow.providers.amazon.aws.hooks.s3 import S3Hook
+
+    class Elsewhere(S3KeySensor):
+        @property
+        def hook(self):
+            return S3Hook(aws_conn_id=backend.arguments["aws_conn_id"])
+
+    sensor = make(Elsewhere, **backend.arguments | {"aws_conn_id": "unused"}, **mode)
+    backend.check(succeeds(sensor, on_wait=backend.arrive))
+
+
+@on(backends.SqliteSql)
+def test_a_condition_with_a_secret_is_never_stored(backend, quick_rechecks, logs):
+    sql = f"SELECT n FROM {backend.name} WHERE :api_key > ''"
+    sensor = backend.sensor(sql=sql, parameters={"api_key": "tell-nobody"}, deferrable=True)
+    run = run_sensor(sensor, on_wait=backend.arrive)
+    assert run.value == 7
+    assert "tell-nobody" not in json.dumps([run.triggers, run._ti.xcoms, logs.at()], default=str)
+    assert "'parameters' holds a secret" in logs.warnings[0]
+
+
+@on(backends.SqliteAudit)
+def test_a_secret_in_what_was_found_reaches_the_task_but_not_the_event(backend):
+    backend.execute(f"ALTER TABLE {backend.name} ADD api_key DEFAULT 'tell-nobody'")
+    insert = f"INSERT INTO {backend.name} (job, day, status) VALUES ('orders', '2024-01-31', 'success')"
+    run = run_sensor(backend.sensor(deferrable=True), on_wait=lambda: backend.execute(insert))
+    assert run.value["api_key"] == "tell-nobody"
+    assert "tell-nobody" not in json.dumps(run.events)
+
+
+@on(backends.Redis)
+def test_a_value_too_large_for_an_event_is_read_again_and_its_loss_is_announced(backend, logs):
+    run = defer(backend.sensor())
+    backend.client.set(backend.name, "x" * 100_000)
+    event = run.run_trigger()
+    assert len(json.dumps(event)) < 1000
+    assert run.resume(event).value["value"] == "x" * 100_000
+    backend.remove()
+    assert run.resume(event).value == {"key": backend.name, "value": None}
+    assert "only the part" in logs.warnings[0]
+
+
+async def test_a_trigger_that_crashes_asks_for_a_worker():
+    event = await first_event(triggers.SourceTrigger(source_path="no_such_module:Source", condition={}))
+    assert event["status"] == "recheck"
+    assert "no_such_module" in event["error"]

@@ -1,0 +1,166 @@
+import json
+
+import pytest
+
+from airflow_deferral_provider.testing import run_sensor
+from tests import backends
+from tests.support import defer, fails, is_absent, on, succeeds
+
+pytestmark = on(backends.Minio)
+
+ODD_KEYS = ["a#b.csv", "what?.csv", "100%25.csv", "a+b.csv", "t=06:00/x", "note:1", "a b.csv", "café/é.csv"]
+
+
+def keys(value):
+    return [match["key"] for match in value]
+
+
+@pytest.mark.parametrize("as_url", [False, True])
+def test_odd_keys_are_taken_literally(backend, mode, as_url):
+    where = {"bucket_key": ODD_KEYS}
+    if as_url:
+        where = {"bucket_key": [f"s3://{backend.name}/{key}" for key in ODD_KEYS], "bucket_name": None}
+    found = succeeds(backend.sensor(**mode, **where), on_wait=lambda: [backend.put(key) for key in ODD_KEYS])
+    assert keys(found) == ODD_KEYS
+
+
+def test_odd_keys_come_back_from_a_listing_unchanged(backend):
+    for key in ODD_KEYS:
+        backend.put(key)
+    assert sorted(keys(succeeds(backend.sensor(bucket_key="*", wildcard_match=True)))) == sorted(ODD_KEYS)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "near_miss", "hit"),
+    [
+        ({"bucket_key": "data.csv"}, "data.csv.tmp", "data.csv"),
+        ({"bucket_key": "*.zip", "wildcard_match": True}, "a.txt", "a.zip"),
+        ({"bucket_key": "part[0-9].csv", "wildcard_match": True}, "partx.csv", "part7.csv"),
+        ({"bucket_key": r"in/ab?\d+\.csv$", "use_regex": True}, "in/ab1.csv.tmp", "in/a12.csv"),
+    ],
+)
+def test_near_misses_do_not_count(backend, mode, arguments, near_miss, hit):
+    backend.put(near_miss)
+    assert is_absent(backend.sensor(**arguments))
+    assert keys(succeeds(backend.sensor(**mode, **arguments), on_wait=lambda: backend.put(hit))) == [hit]
+
+
+def test_a_wildcard_in_a_url_may_hold_a_question_mark(backend):
+    backend.put("part1.csv")
+    sensor = backend.sensor(
+        bucket_key=f"s3://{backend.name}/part?.csv", bucket_name=None, wildcard_match=True
+    )
+    assert keys(succeeds(sensor)) == ["part1.csv"]
+
+
+def test_a_list_needs_every_key_and_the_timeout_names_the_missing_one(backend):
+    backend.put("a")
+    assert f"no match for s3://{backend.name}/b" in str(
+        run_sensor(backend.sensor(bucket_key=["a", "b"], timeout=0)).error
+    )
+
+
+def test_head_and_listing_describe_an_object_alike(backend):
+    backend.arrive()
+    head = backend.client.head_object(Bucket=backend.name, Key="in/data.csv")
+    [match] = succeeds(backend.sensor())
+    assert (match["etag"], match["last_modified"]) == (
+        head["ETag"].strip('"'),
+        head["LastModified"].isoformat(),
+    )
+    assert succeeds(backend.sensor(bucket_key="in/*", wildcard_match=True)) == [match]
+
+
+@pytest.mark.parametrize(
+    "how",
+    [
+        {"bucket_key": "in/*.csv", "wildcard_match": True},
+        {"bucket_key": r"in/.*\.csv", "use_regex": True},
+        {},
+    ],
+)
+def test_check_fn_sees_matches_only(backend, mode, how):
+    seen = []
+    backend.put("in/other.txt")
+    sensor = backend.sensor(**mode, **how, check_fn=lambda files: seen.append(files) or True)
+    succeeds(sensor, on_wait=backend.arrive)
+    assert seen == [[{"Key": "in/data.csv", "Size": 3}]]
+
+
+@pytest.mark.parametrize("metadata_keys", [["*"], ["Metadata"]])
+@pytest.mark.parametrize("wildcard", [False, True])
+def test_check_fn_gets_metadata_and_the_context(backend, metadata_keys, wildcard):
+    def check_fn(files, **context):
+        return files[0]["Metadata"] == {"day": context["ds"]}
+
+    backend.put("in/data.csv", Metadata={"day": "2024-01-31"})
+    arguments = {"check_fn": check_fn, "metadata_keys": metadata_keys, "wildcard_match": wildcard}
+    backend.check(succeeds(backend.sensor(**arguments), context={"ds": "2024-01-31"}))
+    assert is_absent(backend.sensor(**arguments), context={"ds": "2024-02-01"})
+
+
+def test_a_long_list_is_cut_above_max_map_length_but_check_fn_gets_it_all(backend, mode, configure, logs):
+    configure("core", max_map_length=3)
+    names, counts = [f"in/{n}" for n in range(6)], []
+    sensor = backend.sensor(
+        **mode, bucket_key="in/*", wildcard_match=True, check_fn=lambda f: counts.append(len(f)) or True
+    )
+    assert keys(succeeds(sensor, on_wait=lambda: [backend.put(name) for name in names])) == names[:4]
+    assert counts == [6]
+    assert "cut at 4" in logs.warnings[0]
+
+
+def test_many_matches_make_a_small_event_and_a_whole_result(backend):
+    names = [f"in/{'x' * 200}{n:03}" for n in range(120)]
+    run = defer(backend.sensor(bucket_key="in/*", wildcard_match=True))
+    for name in names:
+        backend.put(name)
+    assert keys(run.finish().value) == names
+    assert len(json.dumps(run.events[0])) < 20_000
+
+
+def test_403_is_explained_and_may_be_taken_for_missing(backend, mode):
+    # Anonymous readers may get objects, but not list them.
+    statement = {"Effect": "Allow", "Principal": "*", "Action": "s3:GetObject"}
+    policy = {
+        "Version": "2012-10-17",
+        "Statement": [statement | {"Resource": f"arn:aws:s3:::{backend.name}/in/*"}],
+    }
+    backend.redefine(extra=backend.connection["extra"] | {"config_kwargs": {"signature_version": "unsigned"}})
+    message = fails(backend.sensor(**mode))
+    assert "s3:ListBucket" in message
+    assert "forbidden_means_missing=True" in message
+
+    def arrive():
+        backend.arrive()
+        backend.client.put_bucket_policy(Bucket=backend.name, Policy=json.dumps(policy))
+
+    backend.check(succeeds(backend.sensor(**mode, forbidden_means_missing=True), on_wait=arrive))
+
+
+@pytest.mark.parametrize("conn_id", [None, "aws_default"])
+def test_without_a_connection_the_default_chain_is_used(
+    backend, mode, conn_id, monkeypatch, no_metadata_database
+):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", backend.server.endpoint)
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", backend.server.login)
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", backend.server.password)
+    backend.check(succeeds(backend.sensor(**mode, aws_conn_id=conn_id), on_wait=backend.arrive))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        ({"bucket_name": None}, "must be an s3://bucket/key URL"),
+        ({"bucket_key": "s3://a/b"}, "must be relative"),
+        ({"bucket_name": ""}, "bucket_name needs a value"),
+        ({"bucket_key": []}, "at least one"),
+        ({"bucket_key": ["a", None]}, "needs a value"),
+        ({"bucket_key": "['a', 'b']"}, "render_template_as_native_obj"),
+        ({"bucket_key": "(", "use_regex": True}, "regular expression"),
+        ({"bucket_key": "k" * 1025}, "at most 1024 bytes"),
+        ({"bucket_name": "no-such-bucket", "wildcard_match": True}, "NoSuchBucket"),
+    ],
+)
+def test_bad_arguments_are_named(backend, arguments, complaint):
+    assert complaint in fails(backend.sensor(**arguments))
