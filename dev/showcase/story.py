@@ -1,0 +1,172 @@
+"""The demo from start to end: start the servers, run the DAGs, make the data arrive."""
+
+import signal
+import sys
+import tempfile
+import time
+from contextlib import ExitStack, suppress
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from rich.console import Console
+from rich.live import Live
+
+from dev.harness.airflow import Airflow, Run
+from dev.harness.environments import ROOT
+from dev.harness.servers import Moto, Postgres, Redis
+
+from .board import SLOTS, Board
+
+DEFERS = ["running", "deferred", "running", "success"]
+SKIPS = ["running", "deferred", "running", "skipped"]
+RUNS = ["running", "success"]
+
+EXAMPLES = {
+    "wait_for_s3": "exports",
+    "wait_for_audit_table": "orders_loaded",
+    "wait_for_sql": "has_orders",
+    "wait_for_date_time": "a_minute_later",
+    "wait_for_redis_key": "model_ready",
+    "wait_for_file": "invoices",
+}
+SIXTEEN = [f"wait_{number:02}" for number in range(SLOTS)]
+DEADLOCK_SECONDS = 8
+
+TABLES = """
+CREATE SCHEMA ops;
+CREATE TABLE ops.load_audit (table_name text, partition_date date, status text, updated_at timestamptz);
+CREATE SCHEMA shop;
+CREATE TABLE shop.orders (id int, order_date date);
+"""
+
+console = Console(highlight=False)
+started = time.monotonic()
+
+
+def say(text: str) -> None:
+    console.print(f"[dim]{time.monotonic() - started:4.0f} s[/]  {text}", soft_wrap=True)
+
+
+class Demo:
+    def __init__(self, stack: ExitStack) -> None:
+        say("Starting PostgreSQL, Redis and moto's S3 server")
+        self.postgres = stack.enter_context(Postgres())
+        self.postgres.execute(TABLES)
+        redis, moto = stack.enter_context(Redis()), stack.enter_context(Moto())
+        self.redis, self.s3 = redis.client(), moto.client()
+        self.s3.create_bucket(Bucket="landing")
+        self.files = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="deferral-files-")))
+
+        say(f"Starting Airflow with a triggerer and {SLOTS} worker slots")
+        airflow = Airflow(
+            self.postgres,
+            dags=[ROOT / "docs" / "examples", Path(__file__).with_name("dags.py")],
+            connections={
+                "aws_default": moto.connection(),
+                "warehouse": self.postgres.connection(),
+                "redis_default": redis.connection(),
+                "fs_default": {"conn_type": "fs", "extra": {"path": str(self.files)}},
+            },
+            env={
+                "AIRFLOW__CORE__PARALLELISM": str(SLOTS),
+                # Without this the scheduler would queue more tasks than the executor can run.
+                "AIRFLOW__CORE__DEFAULT_POOL_TASK_SLOT_COUNT": str(SLOTS),
+                # The examples are daily, but only the runs that the demo starts will get their data.
+                "AIRFLOW__SCHEDULER__USE_JOB_SCHEDULE": "False",
+            },
+        )
+        self.airflow = stack.enter_context(airflow)
+        self.airflow.start()
+        self.board = Board(self.airflow)
+
+    def every_sensor(self) -> None:
+        say("[bold]1. The examples from the docs, and a sensor with soft_fail whose file never comes")
+        # Backdated, so that "a minute later" comes sooner.
+        date = datetime.now(UTC) - timedelta(seconds=15)
+        runs = self.airflow.trigger(*EXAMPLES, "optional_file", logical_date=date)
+        for dag_id, task_id in EXAMPLES.items():
+            self.board.add(runs[dag_id], task_id, DEFERS)
+        self.board.add(runs["wait_for_s3"], "load", RUNS, label="wait_for_s3.load")
+        self.board.add(runs["optional_file"], "never_comes", SKIPS)
+
+        for dag_id, task_id in (EXAMPLES | {"optional_file": "never_comes"}).items():
+            runs[dag_id].wait("deferred", task_id)
+        say(f"All {len(runs)} sensors have deferred. {self.slots()}. Now the data arrives")
+        self.deliver(date.date().isoformat())
+        for run in runs.values():
+            run.finish()
+
+    def deliver(self, day: str) -> None:
+        for part in ("eu", "us"):
+            self.s3.put_object(Bucket="landing", Key=f"orders/{day}/{part}.csv", Body=b"id\n1\n")
+        self.postgres.execute("INSERT INTO shop.orders VALUES (1, %s)", [day])
+        self.postgres.execute(
+            "INSERT INTO ops.load_audit VALUES ('shop.orders', %s, 'success', now())", [day]
+        )
+        self.redis.set(f"model:{day}", "v42")
+        (self.files / "invoices" / day).mkdir(parents=True)
+        (self.files / "invoices" / day / "0001.pdf").touch()
+
+    def sixteen_poking(self) -> None:
+        say(f"[bold]2. {SLOTS} sensors in poke mode wait for a task that needs one of their slots")
+        sensors = self.start("sixteen_poking", "wait", RUNS)
+        sensors.wait("running", *SIXTEEN)
+        producer = self.start("producer_poking", "publish", RUNS)
+        self.airflow.wait(lambda: producer.task("publish").state, "the producer to ask for a slot")
+        time.sleep(DEADLOCK_SECONDS)  # Only time can show that nothing happens.
+        if producer.task("publish").state != "scheduled":
+            raise AssertionError(f"Expected a deadlock: {producer.task('publish')}")
+        say(f"Deadlock: the producer cannot start. {self.slots()}. The demo sets the key to end it")
+        self.redis.set("poking", "done")
+        sensors.finish()
+        producer.finish()
+
+    def sixteen_deferring(self) -> None:
+        say(f"[bold]3. The same {SLOTS} sensors with deferrable=True")
+        sensors = self.start("sixteen_deferring", "wait", DEFERS)
+        sensors.wait("deferred", *SIXTEEN)
+        say(f"All {SLOTS} are waiting. {self.slots()}. The producer starts, and sets the key itself")
+        self.start("producer_deferring", "publish", RUNS).finish()
+        sensors.finish()
+
+    def start(self, dag_id: str, prefix: str, expected: list[str]) -> Run:
+        run = self.airflow.trigger(dag_id)[dag_id]
+        self.board.add(run, prefix, expected)
+        return run
+
+    def slots(self) -> str:
+        return f"Slots in use: {self.airflow.db.slots_in_use()} of {SLOTS}"
+
+    def play(self) -> bool:
+        problem = None
+        with Live(self.board, console=console, refresh_per_second=1):
+            try:
+                self.every_sensor()
+                self.sixteen_poking()
+                self.sixteen_deferring()
+            except (AssertionError, RuntimeError, TimeoutError) as error:
+                problem = error
+        console.print()
+        if problem:
+            console.print(str(problem), markup=False, soft_wrap=True)
+        passed = not problem and self.board.all_as_expected()
+        say("[green]Every task ended as it should" if passed else "[red]Not every task ended as it should")
+        return passed
+
+
+def main(keep: bool) -> int:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    status = 128 + signal.SIGINT
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        demo = Demo(stack)
+        status = 0 if demo.play() else 1
+        if keep:
+            airflow = demo.airflow
+            say(f"Open {airflow.url} and log in as {airflow.login} with {airflow.password}")
+            say("Ctrl-C stops everything")
+            signal.pause()
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main(keep="--keep" in sys.argv))
