@@ -129,6 +129,7 @@ def wall_clock(monkeypatch):
             self.offset += seconds
 
     clock = WallClock()
+    monkeypatch.setattr("airflow_deferral_provider._watcher.group.HEARTBEAT", 0.1)
     monkeypatch.setattr(time, "time", lambda: real() + clock.offset)
     return clock
 

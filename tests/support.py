@@ -4,6 +4,7 @@ import uuid
 
 import pytest
 
+from airflow_deferral_provider._watcher import Watcher
 from airflow_deferral_provider.testing import SensorRun, run_sensor
 
 QUICK = {"task_id": "wait", "poke_interval": 0.1, "timeout": 60}
@@ -67,3 +68,10 @@ async def until(predicate, timeout=30):
 def on(*backends):
     """Runs a test on each of these backends."""
     return pytest.mark.parametrize("backend", backends, indirect=True, ids=lambda backend: backend.__name__)
+
+
+def answered():
+    """Whether there are waits on this loop, and each has had an answer."""
+    entries = [entry for group in Watcher.current().groups.values() for entry in group.entries.values()]
+    outcomes = [wait._last for entry in entries for wait in entry.waits]
+    return outcomes and all(outcome and not outcome.is_fault for outcome in outcomes)

@@ -235,3 +235,11 @@ def test_nothing_stored_or_logged_comes_from_the_connection(backend, logs, quick
 def test_a_reschedule_is_never_shorter_than_min_deferral(backend):
     run = SensorRun(backend.sensor(mode="reschedule", timeout=10), min_deferral=100).start()
     assert run._pause.reschedule_date.timestamp() > time.time() + 50
+
+
+@on(*ON_A_SERVER)
+def test_a_silent_server_does_not_hold_the_worker(backend, configure, logs):
+    configure(request_timeout=0.3)
+    backend.proxy.fail("hang")
+    defer(backend.sensor())
+    assert "request_timeout" in logs.warnings[0]

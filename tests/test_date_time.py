@@ -52,8 +52,7 @@ def test_the_wait_ends_at_the_target_without_polling(mode, checks):
     assert len(checks) <= 4
 
 
-async def test_the_trigger_follows_a_clock_that_is_set(wall_clock, checks, monkeypatch):
-    monkeypatch.setattr("airflow_deferral_provider._watcher.group.HEARTBEAT", 0.1)
+async def test_the_trigger_follows_a_clock_that_is_set(wall_clock, checks):
     run = defer(make(DateTimeSensor, target_time=datetime.now(UTC) + timedelta(hours=1), timeout=7200))
     event = watch(run)
     await until(lambda: len(checks) == 2)

@@ -12,7 +12,7 @@ from airflow_deferral_provider.sensors import FileSensor, S3KeySensor, SqlSensor
 from airflow_deferral_provider.testing import run_sensor
 from tests import backends
 from tests.backends import ALL, ON_A_SERVER, WITH_A_CONNECTION
-from tests.support import defer, fails, first_event, make, on, succeeds, until, watch
+from tests.support import answered, defer, fails, first_event, make, on, succeeds, until, watch
 
 
 def seconds_to_recheck(run):
@@ -39,8 +39,13 @@ def test_a_trigger_without_the_connection_hands_over_to_workers_and_takes_over_a
     assert "isn't defined" in warning
     assert "Give the triggerer" in warning
 
-    wall_clock.advance(60)
-    assert run.resume(run.run_trigger()).state == "deferred"
+    async def answer_and_wait_for_the_recheck():
+        event = watch(run)
+        await until(answered)
+        wall_clock.advance(60)
+        return await event
+
+    assert run.resume(asyncio.run(answer_and_wait_for_the_recheck())).state == "deferred"
     assert seconds_to_recheck(run) == 3540
 
 

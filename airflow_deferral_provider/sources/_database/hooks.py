@@ -94,7 +94,7 @@ class _Session:
         self._source = source
         self._reusable = reusable
         self._connection: Any = None
-        self._mysql_id: int | None = None
+        self._cancel_sql: str | None = None
 
     def query(self, sql: str, parameters: Any) -> Rows:
         if not self._reusable:
@@ -130,18 +130,19 @@ class _Session:
         if hasattr(connection, "prepare_threshold"):
             connection.prepare_threshold = None  # psycopg's prepared statements break behind PgBouncer
         if self.hook.conn_type == "mysql":
-            self._mysql_id = int(self._execute("SELECT CONNECTION_ID()", None).rows[0][0])
+            self._cancel_sql = f"KILL QUERY {int(self._execute('SELECT CONNECTION_ID()', None).rows[0][0])}"
+        else:
+            # Not the driver's cancel(), which holds the GIL for as long as the server keeps silent.
+            self._cancel_sql = (
+                "SELECT pg_cancel_backend(pid) FROM pg_stat_activity "
+                f"WHERE pid = {int(connection.info.backend_pid)} AND usename = session_user"
+            )
 
     def cancel(self) -> None:
         """Stop the query in flight on the server. Runs beside it, in another thread."""
-        if (connection := self._connection) is None:
-            return
-        if self._mysql_id is None:
-            # psycopg 3's plain cancel() holds the GIL for as long as the server keeps silent.
-            getattr(connection, "cancel_safe", connection.cancel)()
-        else:
+        if self._connection is not None and self._cancel_sql is not None:
             with closing(self.hook.get_conn()) as other, closing(other.cursor()) as cursor:
-                cursor.execute(f"KILL QUERY {self._mysql_id}")
+                cursor.execute(self._cancel_sql)
 
     def disconnect(self) -> None:
         connection, self._connection = self._connection, None
