@@ -1,0 +1,1 @@
+"""Our triggers, the official ones and an idle one, side by side on real servers."""

@@ -1,0 +1,5 @@
+"""Write the results into docs/performance.md."""
+
+
+def write() -> None:
+    pass

@@ -1,0 +1,148 @@
+"""A real `airflow triggerer`, with its connections in the metadata database."""
+
+import argparse
+import json
+import secrets
+import statistics
+import sys
+import time
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from dev.harness.airflow import Airflow
+from dev.harness.environments import ROOT
+
+from .backends import Backends
+from .results import Figures, progress, record
+from .scenarios import INTERVAL
+
+SIDES = {
+    "idle": ("idle", "idle"),
+    "s3": ("ours", "s3-prefix"),
+    "audit": ("ours", "audit"),
+    "official-s3": ("official", "s3-prefix"),
+    "official-sql": ("official", "sql"),
+}
+SAMPLES = 5
+WOKEN = "SELECT map_index, extract(epoch FROM at)::float FROM state_change WHERE state = 'scheduled'"
+EVENTS = "SELECT map_index, next_kwargs::text FROM task_instance WHERE state <> 'deferred'"
+LOOK_UPS = "SELECT seq_scan + idx_scan FROM pg_stat_user_tables WHERE relname = 'connection'"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--only", nargs="+", choices=SIDES, default=list(SIDES))
+    parser.add_argument("--waits", type=int, default=10_000, help="the official sides get a tenth")
+    parser.add_argument("--window", type=float, default=30, help="seconds to measure")
+    parser.add_argument("--limit", type=float, default=60, help="seconds for each step of an official side")
+
+
+def run(arguments: argparse.Namespace) -> bool:
+    passed = []
+    with Backends() as backends:
+        for name in arguments.only:
+            side, scenario = SIDES[name]
+            waits = arguments.waits // 10 if side == "official" else arguments.waits
+            measure = partial(_measure, backends, side, scenario, waits, arguments)
+            passed.append(record(f"triggerer/{name}/{waits}", measure, ours=side != "official"))
+    return all(passed)
+
+
+def _measure(
+    backends: Backends, side: str, scenario: str, waits: int, arguments: argparse.Namespace
+) -> Figures:
+    run, limit = secrets.token_hex(4), arguments.limit if side == "official" else 240
+    env = {
+        "PYTHONPATH": str(ROOT),
+        "AIRFLOW__TRIGGERER__CAPACITY": str(waits),
+        "AIRFLOW__TRIGGERER__MAX_TRIGGER_TO_SELECT_PER_LOOP": str(waits),
+    }
+    with Airflow(backends.postgres, [Path(__file__).with_name("dag.py")], env=env) as airflow:
+        airflow.cli(["dags", "reserialize"], ["dags", "trigger", "bench"])
+        connection = json.dumps(backends.connection(scenario))
+        command = [sys.executable, "-m", "dev.benchmark.deferring", side, scenario, run, waits, connection]
+        airflow.process("deferring", command).finish()
+
+        def meet(indexes: range, pause: float = 0.0) -> list[float | None]:
+            """Seconds until each task was scheduled again, or None if that did not happen in time."""
+            met: dict[int, float] = {}
+            for part in [[index] for index in indexes] if pause else [indexes]:
+                backends.meet(scenario, run, part)
+                met |= dict.fromkeys(part, time.time())
+                time.sleep(pause)
+            with suppress(TimeoutError):
+                airflow.wait(lambda: met.keys() <= dict(airflow.db.query(WOKEN)).keys(), "wake-ups", limit)
+            woken = dict(airflow.db.query(WOKEN))
+            return [woken[index] - at if index in woken else None for index, at in met.items()]
+
+        figures = _take_over(airflow, waits, limit)
+        progress(f"  {figures['started']} triggers have started")
+        time.sleep(2 * INTERVAL)
+        figures |= _window(airflow, arguments.window)
+        figures["look_ups"] = airflow.db.query(LOOK_UPS)[0][0] - figures.pop("scans_before")
+        progress(f"  {figures['mib']:.0f} MiB, {figures['cpu_per_minute']:.1f} CPU-seconds a minute")
+        if side == "idle":
+            return figures
+
+        # Spread over an interval, so that one of them has only just missed a check.
+        samples, burst = range(waits - SAMPLES, waits), range(waits // 5)
+        figures |= _delays("wake", meet(samples, pause=INTERVAL / SAMPLES))
+        if side == "ours":
+            lines = _log_lines(airflow)
+            figures |= _delays("burst", meet(burst))
+            figures["burst_lines"] = _log_lines(airflow) - lines
+            for index, event in airflow.db.query(EVENTS):
+                if '"found"' not in event or not (index in samples or index in burst):
+                    raise RuntimeError(f"Wait {index} ended with {event[:500]}")
+        return figures
+
+
+def _take_over(airflow: Airflow, waits: int, limit: float) -> Figures:
+    scans = airflow.db.query(LOOK_UPS)[0][0]
+    airflow.start("triggerer")
+    began, started = time.monotonic(), 0
+    # Airflow opens a trigger's log when it starts the trigger.
+    while started < waits and time.monotonic() - began < limit:
+        time.sleep(1)
+        airflow.processes["triggerer"].assert_running()
+        started = len(_trigger_logs(airflow))
+    took = time.monotonic() - began if started == waits else None
+    return {"started": started, "takeover_s": took, "scans_before": scans}
+
+
+def _window(airflow: Airflow, seconds: float) -> Figures:
+    processes = airflow.processes["triggerer"].tree()
+
+    def cpu() -> float:
+        return sum(sum(process.cpu_times()[:2]) for process in processes)
+
+    lines, before = _log_lines(airflow), cpu()
+    time.sleep(seconds)
+    return {
+        "cpu_per_minute": (cpu() - before) * 60 / seconds,
+        # The proportional size counts once what the supervisor and its child share.
+        "mib": sum(process.memory_full_info().pss for process in processes) / 2**20,
+        "fds": max(process.num_fds() for process in processes),
+        "start_lines": lines,
+        "lines_per_minute": (_log_lines(airflow) - lines) * 60 / seconds,
+    }
+
+
+def _delays(name: str, delays: list[float | None]) -> Figures:
+    """A task that never woke counts as later than all that did."""
+    ordered = sorted(float("inf") if delay is None else delay for delay in delays)
+    return {
+        f"{name}_met": len(delays),
+        f"{name}_woken": len(delays) - delays.count(None),
+        f"{name}_median_s": statistics.median(ordered),
+        f"{name}_max_s": ordered[-1],
+    }
+
+
+def _trigger_logs(airflow: Airflow) -> list[Path]:
+    return list(airflow.home.glob("logs/dag_id=*/*/*/*/*.trigger.*.log"))
+
+
+def _log_lines(airflow: Airflow) -> int:
+    logs = [airflow.processes["triggerer"].log, *_trigger_logs(airflow)]
+    return sum(log.read_bytes().count(b"\n") for log in logs)

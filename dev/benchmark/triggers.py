@@ -1,0 +1,63 @@
+"""Build the trigger of one wait, for any side. Each scenario has a connection of its own name."""
+
+import os
+
+from airflow.triggers.base import BaseTrigger
+
+from .idle import IdleTrigger
+from .scenarios import INTERVAL, target
+
+MIXED = ("s3-prefix", "audit", "sql", "redis", "files")
+
+
+def build(side: str, scenario: str, run: str, index: int) -> BaseTrigger:
+    if side == "idle":
+        return IdleTrigger(INTERVAL)
+    if scenario == "mixed":
+        scenario = MIXED[index % len(MIXED)]
+    builder = _ours if side == "ours" else _official
+    return builder(scenario, scenario.replace("-", "_"), target(scenario, run, index))
+
+
+def _ours(scenario: str, conn_id: str, name: str) -> BaseTrigger:
+    from airflow_deferral_provider import sensors, triggers
+
+    if scenario == "audit":
+        kind = triggers.AuditTableTrigger
+        sensor = sensors.AuditTableSensor(
+            task_id="x", conn_id=conn_id, audit_table="audit", match={"job": name}
+        )
+    elif scenario == "sql":
+        kind, sensor = triggers.SqlTrigger, sensors.SqlSensor(task_id="x", conn_id=conn_id, sql=_sql(name))
+    elif scenario == "redis":
+        kind = triggers.RedisKeyTrigger
+        sensor = sensors.RedisKeySensor(task_id="x", redis_conn_id=conn_id, key=name)
+    elif scenario == "files":
+        kind = triggers.FileTrigger
+        sensor = sensors.FileSensor(task_id="x", fs_conn_id=conn_id, filepath=_path(name))
+    else:
+        kind = triggers.S3KeyTrigger
+        sensor = sensors.S3KeySensor(task_id="x", aws_conn_id=conn_id, bucket_name=scenario, bucket_key=name)
+    return kind(condition=sensor.condition(), poke_interval=INTERVAL)
+
+
+def _official(scenario: str, conn_id: str, name: str) -> BaseTrigger:
+    if scenario == "sql":
+        from airflow.providers.common.sql.triggers.sql import SqlSensorTrigger
+
+        return SqlSensorTrigger(sql=_sql(name), conn_id=conn_id, poke_interval=INTERVAL)
+    if scenario == "files":
+        from airflow.providers.standard.triggers.file import FileTrigger
+
+        return FileTrigger(_path(name), poke_interval=INTERVAL)
+    from airflow.providers.amazon.aws.triggers.s3 import S3KeyTrigger
+
+    return S3KeyTrigger(scenario, name, aws_conn_id=conn_id, poke_interval=INTERVAL)
+
+
+def _sql(job: str) -> str:
+    return f"SELECT 1 FROM audit WHERE job = '{job}' AND status = 'success'"
+
+
+def _path(name: str) -> str:
+    return os.path.join(os.environ["BENCH_FILES"], name)
