@@ -1,5 +1,6 @@
 """Each kind of wait behind one interface, so that one suite holds them all to the contract."""
 
+import json
 import sqlite3
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
@@ -64,6 +65,15 @@ class S3(Backend):
 
 class Minio(S3):
     server_name = "minio"
+
+    def allow_anonymous(self, *actions):
+        """From now on the connection has no credentials, and may do only this."""
+        resources = [f"arn:aws:s3:::{self.name}/*"]
+        statement = {"Effect": "Allow", "Principal": "*", "Action": actions, "Resource": resources}
+        if actions:
+            policy = {"Version": "2012-10-17", "Statement": [statement]}
+            self.client.put_bucket_policy(Bucket=self.name, Policy=json.dumps(policy))
+        self.redefine(extra=self.connection["extra"] | {"config_kwargs": {"signature_version": "unsigned"}})
 
 
 class Database(Backend):
@@ -205,6 +215,7 @@ class Clock(Backend):
         assert value == self.moment.isoformat()
 
 
+AUDIT_TABLES = [PostgresAudit, SqliteAudit]
 ON_A_SERVER = [S3, PostgresAudit, PostgresSql, Redis]
 WITH_A_CONNECTION = [*ON_A_SERVER, SqliteAudit, SqliteSql, File]
 ALL = [*WITH_A_CONNECTION, Clock]

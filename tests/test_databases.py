@@ -8,7 +8,7 @@ from airflow_deferral_provider.testing import run_sensor
 from tests import backends
 from tests.support import defer, fails, is_absent, on, succeeds, until, watch
 
-AUDIT = [backends.PostgresAudit, backends.SqliteAudit]
+AUDIT = backends.AUDIT_TABLES
 SQL = [backends.PostgresSql, backends.SqliteSql]
 
 

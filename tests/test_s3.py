@@ -120,20 +120,14 @@ def test_many_matches_make_a_small_event_and_a_whole_result(backend):
 
 
 def test_403_is_explained_and_may_be_taken_for_missing(backend, mode):
-    # Anonymous readers may get objects, but not list them.
-    statement = {"Effect": "Allow", "Principal": "*", "Action": "s3:GetObject"}
-    policy = {
-        "Version": "2012-10-17",
-        "Statement": [statement | {"Resource": f"arn:aws:s3:::{backend.name}/in/*"}],
-    }
-    backend.redefine(extra=backend.connection["extra"] | {"config_kwargs": {"signature_version": "unsigned"}})
+    backend.allow_anonymous()
     message = fails(backend.sensor(**mode))
     assert "s3:ListBucket" in message
     assert "forbidden_means_missing=True" in message
 
     def arrive():
         backend.arrive()
-        backend.client.put_bucket_policy(Bucket=backend.name, Policy=json.dumps(policy))
+        backend.allow_anonymous("s3:GetObject")
 
     backend.check(succeeds(backend.sensor(**mode, forbidden_means_missing=True), on_wait=arrive))
 

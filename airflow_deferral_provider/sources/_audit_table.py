@@ -1,11 +1,11 @@
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from airflow_deferral_provider import _json
 from airflow_deferral_provider.sources._answer import Answer, Condition
-from airflow_deferral_provider.sources._database import postgres
+from airflow_deferral_provider.sources._database import errors, postgres
 from airflow_deferral_provider.sources._database.audit_queries import (
     FAILURE,
     SUCCESS,
@@ -28,8 +28,29 @@ class AuditTableSource(DatabaseSource):
     async def close(self) -> None:
         await self._reader.close()
 
+    def batch_key(self, condition: Condition) -> Hashable:
+        columns = frozenset(condition["match"])
+        return tuple(condition["table"]), columns, condition["status_column"], condition["order_by"]
+
     async def check_many(self, conditions: Sequence[Condition]) -> Sequence[Answer | Exception]:
-        rows = await self._reader.deciding_rows(conditions)
+        return await self._in_parts(conditions, self._reader.batch_size(conditions))
+
+    async def _in_parts(self, conditions: Sequence[Condition], size: int) -> list[Answer | Exception]:
+        parts = [conditions[start : start + size] for start in range(0, len(conditions), size)]
+        return [result for part in parts for result in await self._query(part)]
+
+    async def _query(self, conditions: Sequence[Condition]) -> Sequence[Answer | Exception]:
+        try:
+            rows = await self._reader.deciding_rows(conditions)
+        except Exception as error:
+            if self._may_pass(error) or errors.is_regardless_of_values(error):
+                raise
+            # One bad value fails the whole query, so halve it until that one stands alone.
+            return (
+                [error]
+                if len(conditions) == 1
+                else await self._in_parts(conditions, (len(conditions) + 1) // 2)
+            )
         return [_answer(condition, *rows.get(n, (None, None))) for n, condition in enumerate(conditions)]
 
 

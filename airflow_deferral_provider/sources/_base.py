@@ -131,6 +131,8 @@ class Source:
                     results[index] = await function(item)
                 except Exception as error:
                     results[index] = error
+                if index % 200 == 199:  # the function may never yield
+                    await asyncio.sleep(0)
 
         if len(pending) == 1:
             await drain()
@@ -172,9 +174,12 @@ class Source:
         ours = isinstance(error, PassingFault | LastingFault)
         message = masked(str(error)) if ours else scrub(f"{type(error).__name__}: {error}", self.connection)
         message = " ".join(message.split())[:_MAX_MESSAGE]
-        if isinstance(error, PassingFault):
-            return Fault(message, True, error.until)
-        return Fault(message, not ours and self.is_passing(error))
+        return Fault(message, self._may_pass(error), error.until if isinstance(error, PassingFault) else None)
+
+    def _may_pass(self, error: Exception) -> bool:
+        return isinstance(error, PassingFault) or (
+            not isinstance(error, LastingFault) and self.is_passing(error)
+        )
 
     def _timed_out(self) -> PassingFault:
         return PassingFault(f"no answer within {self._request_timeout:g} s ([deferral] request_timeout)")

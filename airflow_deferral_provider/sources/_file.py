@@ -4,7 +4,7 @@ import errno
 import glob
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Sequence
 
 from airflow_deferral_provider.sources._answer import Answer, Condition
 from airflow_deferral_provider.sources._base import Source
@@ -20,8 +20,22 @@ class FileSource(Source):
     async def open(self) -> None:
         self._base: str = self.connection.extra_dejson.get("path") or ""
 
-    async def check(self, condition: Condition) -> Answer:
-        return await self.in_thread(self._look, condition)
+    def batch_key(self, condition: Condition) -> Hashable | None:
+        # A walk through a whole tree must not hold up the quick looks.
+        return None if condition["recursive"] and "**" in condition["filepath"] else "quick"
+
+    async def check_many(self, conditions: Sequence[Condition]) -> Sequence[Answer | Exception]:
+        async with self.request():
+            return await self.in_thread(self._look_at_all, conditions)
+
+    def _look_at_all(self, conditions: Sequence[Condition]) -> list[Answer | Exception]:
+        results: list[Answer | Exception] = []
+        for condition in conditions:
+            try:
+                results.append(self._look(condition))
+            except Exception as error:
+                results.append(error)
+        return results
 
     def is_passing(self, error: BaseException) -> bool:
         return (isinstance(error, OSError) and error.errno in _PASSING) or super().is_passing(error)

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from airflow_deferral_provider._errors import LastingFault
@@ -8,6 +8,9 @@ from airflow_deferral_provider.sources._answer import Answer, Condition
 from airflow_deferral_provider.sources._base import Source, causes
 
 MAX_VALUE_BYTES = 1024 * 1024
+#: Keys in one round trip. redis-py builds and parses a pipeline without yielding to the loop.
+_BATCH = 500
+_FEW = 20
 _TLS_OPTIONS = ("ssl", "ssl_cert_reqs", "ssl_ca_certs", "ssl_keyfile", "ssl_certfile", "ssl_check_hostname")
 _PASSING_REPLIES = ("BUSY", "CLUSTERDOWN", "LOADING", "MASTERDOWN", "TRYAGAIN", "OOM")
 
@@ -20,13 +23,39 @@ class RedisSource(Source):
 
     async def open(self) -> None:
         await self._require("redis", "redis.asyncio")
+        self._is_cluster = bool(self.connection.extra_dejson.get("cluster"))
         self._client = await self.in_thread(self._make_client)
 
     async def close(self) -> None:
         if self._client is not None:
             await self._client.aclose()
 
+    def batch_key(self, condition: Condition) -> Hashable | None:
+        condition["key"].encode(), condition["read_value"]  # a malformed one raises, and so goes alone
+        return "keys"
+
     async def check_many(self, conditions: Sequence[Condition]) -> Sequence[Answer | Exception]:
+        results: list[Answer | Exception] = []
+        for start in range(0, len(conditions), _BATCH):
+            batch = conditions[start : start + _BATCH]
+            results += (
+                [Answer.not_yet()] * len(batch) if await self._none_exist(batch) else await self._read(batch)
+            )
+        return results
+
+    async def _none_exist(self, conditions: Sequence[Condition]) -> bool:
+        """The usual answer, at a twentieth of a pipeline's cost. A cluster cannot give it."""
+        from redis.exceptions import ResponseError
+
+        if self._is_cluster or len(conditions) < _FEW:
+            return False
+        try:
+            async with self.request():
+                return not await self._client.exists(*(condition["key"] for condition in conditions))
+        except ResponseError:  # one forbidden key, or a proxy that takes one key at a time
+            return False
+
+    async def _read(self, conditions: Sequence[Condition]) -> list[Answer | Exception]:
         # Not a transaction: one key's error must not fail the others, nor keys span a cluster's slots.
         pipeline = self._client.pipeline(transaction=False)
         for condition in conditions:
@@ -77,7 +106,7 @@ class RedisSource(Source):
             **{name: extra[name] for name in _TLS_OPTIONS if name in extra},
         }
         client: Any
-        if extra.get("cluster"):
+        if self._is_cluster:
             if extra.get("db") not in (None, 0, "0"):
                 raise LastingFault(
                     f"a Redis cluster has only db 0, but the connection asks for {extra['db']!r}"

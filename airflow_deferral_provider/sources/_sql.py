@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from airflow_deferral_provider import _json
@@ -27,11 +27,14 @@ class SqlSource(DatabaseSource):
     async def close(self) -> None:
         await self._pool.close()
 
-    async def check_many(self, conditions: Sequence[Condition]) -> Sequence[Answer | Exception]:
-        return await self._each(self.check, conditions)
+    def batch_key(self, condition: Condition) -> Hashable:
+        return condition["sql"], repr(condition["parameters"])
 
-    async def check(self, condition: Condition) -> Answer:
-        rows = (await self._pool.query(condition["sql"], _json.decode(condition["parameters"]))).rows
+    async def check_many(self, conditions: Sequence[Condition]) -> Sequence[Answer | Exception]:
+        result = await self._pool.query(conditions[0]["sql"], _json.decode(conditions[0]["parameters"]))
+        return [self._conclude(condition, result.rows) for condition in conditions]
+
+    def _conclude(self, condition: Condition, rows: list[Any]) -> Answer:
         if not rows:
             if condition["fail_on_empty"]:
                 return Answer.failed("the query returned no rows, and fail_on_empty is set")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from airflow_deferral_provider._json import decode
@@ -27,7 +28,14 @@ def _quote(name: str, template: str = '"{}"') -> str:
     return template.format(name.replace(closing_mark, closing_mark * 2))
 
 
+@lru_cache(maxsize=256)
+def _json_array(*states: str) -> str:
+    return json.dumps(states)
+
+
 def _as_text(value: Any) -> str:
+    if isinstance(value, str):
+        return value
     value = decode(value)
     if isinstance(value, bytes):
         return f"\\x{value.hex()}"
@@ -42,13 +50,16 @@ class PostgresReader:
         self._column_types: dict[tuple[str, ...], list[str]] = {}
         self.open, self.close = self._pool.open, self._pool.close
 
+    def batch_size(self, conditions: Sequence[Condition]) -> int:
+        return len(conditions)
+
     async def deciding_rows(self, conditions: Sequence[Condition]) -> DecidingRows:
         first = conditions[0]
         table = ".".join(map(_quote, first["table"]))
         columns = [_quote(column) for column in first["match"]]
         arrays = [[_as_text(c["match"][column]) for c in conditions] for column in first["match"]]
         for states in ("success_states", "failure_states"):
-            arrays.append([json.dumps([_as_text(state) for state in c[states]]) for c in conditions])
+            arrays.append([_json_array(*map(_as_text, c[states])) for c in conditions])
         try:
             sql = self._query(first, table, columns, await self._types(table, columns))
             records = await self._pool.fetch(sql, *arrays)
@@ -94,6 +105,12 @@ class HookReader:
         hook = await self._pool.open()
         self._placeholder: str = hook.placeholder
         self._quotes: str = getattr(hook, "escape_word_format", '"{}"')
+
+    def batch_size(self, conditions: Sequence[Condition]) -> int:
+        """SQLite takes 500 branches, and SQL Server 2,100 parameters."""
+        first = conditions[0]
+        states = max(len(c["success_states"]) + len(c["failure_states"]) for c in conditions)
+        return max(1, min(500, 2000 // (states + len(first["match"]) * (3 if first["order_by"] else 1))))
 
     async def deciding_rows(self, conditions: Sequence[Condition]) -> DecidingRows:
         parameters: list[Any] = []

@@ -16,6 +16,7 @@ _REFUSED = re.compile(
     r"|no such (database|user)|unknown database|certificate|invalid .*(option|value)|does not support SSL",
     re.IGNORECASE,
 )
+_NOT_THERE = re.compile(r"no such (table|column)|unknown column|doesn't exist|denied", re.IGNORECASE)
 
 
 def is_passing(error: BaseException) -> bool | None:
@@ -35,3 +36,13 @@ def is_passing(error: BaseException) -> bool | None:
     if "rejected SSL upgrade" in str(error):  # asyncpg makes it a ConnectionError
         return False
     return True if "server closed the connection" in str(error) else None
+
+
+def is_regardless_of_values(error: BaseException) -> bool:
+    """Whether the query would fail with any parameters: a missing table or column, or no access."""
+    sqlstate = str(getattr(error, "sqlstate", None) or getattr(error, "pgcode", None))
+    if sqlstate.startswith("22"):  # a bad value, whose text the message quotes
+        return False
+    return sqlstate.startswith(("28", "3D", "3F", "42P01", "42S", "42703", "42501")) or bool(
+        _NOT_THERE.search(str(error))
+    )

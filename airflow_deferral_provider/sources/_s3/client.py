@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from datetime import datetime
 from functools import cache
 from typing import Any
 
@@ -35,6 +37,7 @@ def make_client(hook: Any, concurrency: int, in_thread: InThread) -> Any:
     blocking_session = hook.get_session(region_name=hook.region_name)
     session = AioSession(profile=hook.conn_config.profile_name)
     session.register_component("data_loader", _shared_loader())
+    session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=_parse_time)
     # One retry covers a pooled connection that has gone stale; the watcher does the rest.
     config = AioConfig(
         retries={"mode": "standard", "total_max_attempts": 2}, max_pool_connections=concurrency
@@ -51,6 +54,16 @@ def make_client(hook: Any, concurrency: int, in_thread: InThread) -> Any:
     )
     # Entering is a coroutine, but all it does is block. No socket exists until the first request.
     return asyncio.run(context.__aenter__())
+
+
+def _parse_time(text: Any) -> Any:
+    """botocore's general parser takes most of the time that a page of a listing costs."""
+    from botocore.utils import parse_timestamp
+
+    if isinstance(text, str) and text.endswith("Z"):
+        with suppress(ValueError):
+            return datetime.fromisoformat(text)
+    return parse_timestamp(text)
 
 
 @cache

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import fnmatch
 import re
+from collections.abc import Sequence
 from datetime import UTC
+from functools import lru_cache
 from typing import Any
 
 from airflow_deferral_provider.sources._answer import Condition
@@ -14,28 +16,35 @@ from airflow_deferral_provider.sources._matches import Matches
 class Target:
     """One key or pattern of one condition, during one check."""
 
-    __slots__ = ("bucket", "condition", "error", "key", "matches")
+    __slots__ = ("bucket", "condition", "error", "keep_details", "key", "matches", "prefix")
 
-    def __init__(self, condition: Condition, bucket: str, key: str) -> None:
+    def __init__(self, condition: Condition, bucket: str, key: str, keep_details: bool) -> None:
         self.condition = condition
         self.bucket = bucket
         self.key = key
-        self.matches = Matches(condition)
+        self.keep_details = keep_details
+        #: What every match begins with.
+        self.prefix = literal_prefix(key, condition["match"])
+        self.reset()
+        if condition["match"] == "regex":
+            _compiled(key, "regex")  # a bad one fails here, and not in a listing that it shares
+
+    def reset(self) -> None:
+        self.matches = Matches(self.condition)
         self.error: Exception | None = None
 
     @property
     def url(self) -> str:
         return f"s3://{self.bucket}/{self.key}"
 
-    @property
-    def prefix(self) -> str:
-        """What every match begins with."""
-        return literal_prefix(self.key, self.condition["match"])
+    def add_matching(self, entries: Sequence[dict[str, Any]]) -> None:
+        if entries:
+            matches = _compiled(self.key, self.condition["match"]).match
+            for entry in entries:
+                if matches(entry["Key"]) and not self.matches.enough:
+                    self.add(entry)
 
-    def pattern(self) -> re.Pattern[str]:
-        return re.compile(fnmatch.translate(self.key) if self.condition["match"] == "wildcard" else self.key)
-
-    def add(self, entry: dict[str, Any], keep_details: bool) -> None:
+    def add(self, entry: dict[str, Any]) -> None:
         """Take an entry of a listing, or a HEAD reply with ``Key`` and ``Size`` added."""
         # HEAD has whole seconds, and some servers' listings have more.
         modified = entry["LastModified"].astimezone(UTC).replace(microsecond=0)
@@ -47,8 +56,20 @@ class Target:
             "etag": etag,
             "last_modified": modified.isoformat(),
         }
-        if self.matches.add(item, entry["Key"], entry["Size"], modified.timestamp(), etag) and keep_details:
+        if (
+            self.matches.add(item, entry["Key"], entry["Size"], modified.timestamp(), etag)
+            and self.keep_details
+        ):
             self.matches.details.append(entry)
+
+
+@lru_cache(maxsize=16384)  # re's own cache holds 512
+def _compiled(key: str, match: str) -> re.Pattern[str]:
+    return re.compile(fnmatch.translate(key) if match == "wildcard" else key)
+
+
+def folder(key: str) -> str:
+    return key[: key.rfind("/") + 1]
 
 
 def literal_prefix(key: str, match: str) -> str:

@@ -1,0 +1,130 @@
+"""The requests that answer one key or pattern alone. A batch must come to the same answers."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from airflow_deferral_provider._errors import LastingFault
+from airflow_deferral_provider.sources._s3 import errors
+from airflow_deferral_provider.sources._s3.targets import Target, folder
+
+if TYPE_CHECKING:
+    from airflow_deferral_provider.sources._base import Source
+
+_BUCKET_CHECK_INTERVAL = 300.0
+
+
+def is_directory_bucket(bucket: str) -> bool:
+    """S3 Express lists only whole folders, and in no order."""
+    return bucket.endswith("--x-s3")
+
+
+class Reader:
+    def __init__(self, source: Source, client: Any, requester_pays: bool) -> None:
+        self.source = source
+        self.client = client
+        self._payer = {"RequestPayer": "requester"} if requester_pays else {}
+        #: When each bucket was last known to exist.
+        self._bucket_seen: dict[str, float] = {}
+        self._bucket_lock = asyncio.Lock()
+
+    async def list_page(self, bucket: str, prefix: str, **cursor: str) -> dict[str, Any]:
+        return await self._call("list_objects_v2", Bucket=bucket, Prefix=prefix, **cursor, **self._payer)
+
+    async def head(self, targets: Sequence[Target]) -> None:
+        """Answer targets that all name the same key."""
+        bucket, key = targets[0].bucket, targets[0].key
+        try:
+            entry = await self._head(bucket, key)
+            if not entry:
+                await self._require_bucket(bucket)
+        except Exception as error:
+            for target in targets:
+                target.error = _forbidden(target, error) if errors.status(error) == 403 else error
+        else:
+            for target in targets if entry else ():
+                target.add(entry)
+
+    async def scan(self, target: Target) -> None:
+        """Answer a pattern, a page at a time."""
+        prefix = target.prefix
+        if is_directory_bucket(target.bucket):
+            prefix = folder(prefix)
+        cursor: dict[str, str] = {}
+        try:
+            while not target.matches.enough:
+                page = await self.list_page(target.bucket, prefix, **cursor)
+                target.add_matching(page.get("Contents", ()))
+                if not page.get("IsTruncated"):
+                    return
+                cursor = {"ContinuationToken": page["NextContinuationToken"]}
+        except Exception as error:
+            target.error = error
+
+    async def metadata(self, target: Target) -> list[dict[str, Any]]:
+        """For ``check_fn``: the ``metadata_keys`` of each match, from HEAD where a listing lacks them."""
+        wanted = target.condition["metadata_keys"]
+
+        async def describe(entry: dict[str, Any]) -> dict[str, Any] | None:
+            if "ContentLength" not in entry and not set(wanted) <= set(entry):
+                if not (head := await self._head(target.bucket, entry["Key"])):
+                    return None  # gone since it was listed
+                entry = entry | head
+            return entry if "*" in wanted else {name: entry.get(name) for name in wanted}
+
+        files = []
+        for result in await self.source._each(describe, target.matches.details):
+            if isinstance(result, Exception):
+                raise result
+            files += [result] if result else []
+        return files
+
+    async def _head(self, bucket: str, key: str) -> dict[str, Any]:
+        """The object, described as in a listing and more. Empty if it is missing."""
+        try:
+            reply = await self._call("head_object", Bucket=bucket, Key=key, **self._payer)
+        except Exception as error:
+            if errors.status(error) == 404:
+                return {}
+            raise
+        return {**reply, "Key": key, "Size": reply["ContentLength"]}
+
+    async def _require_bucket(self, bucket: str) -> None:
+        """HEAD gives the same bare 404 for a missing bucket as for a missing key."""
+        async with self._bucket_lock:
+            now = asyncio.get_running_loop().time()
+            if bucket in self._bucket_seen and now < self._bucket_seen[bucket] + _BUCKET_CHECK_INTERVAL:
+                return
+            try:
+                await self._call("head_bucket", Bucket=bucket)
+            except Exception as error:
+                if errors.status(error) == 404:
+                    raise LastingFault(f"the bucket {bucket!r} does not exist") from None
+                if errors.is_passing(error) or not errors.status(error):
+                    raise
+                self._bucket_seen[bucket] = now  # refused, so it is there
+
+    async def _call(self, operation: str, **arguments: Any) -> dict[str, Any]:
+        try:
+            async with self.source.request():
+                reply: dict[str, Any] = await getattr(self.client, operation)(**arguments)
+        except Exception as error:
+            if errors.is_throttling(error):
+                self.source._rate.slow_down()
+            raise
+        self._bucket_seen[arguments["Bucket"]] = asyncio.get_running_loop().time()
+        return reply
+
+
+def _forbidden(target: Target, error: Exception) -> Exception | None:
+    if target.condition["forbidden_means_missing"]:
+        return None
+    fault = LastingFault(
+        f"S3 answered 403 Forbidden for {target.url}. Either the credentials are wrong, or the key is "
+        "missing and the role lacks s3:ListBucket, without which S3 will not say so. In that case grant it, "
+        "or pass forbidden_means_missing=True."
+    )
+    fault.__cause__ = error
+    return fault
