@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from types import TracebackType
 from typing import Any, Literal, NamedTuple
 
@@ -30,6 +31,7 @@ class Answer(NamedTuple):
         return cls("found", value, fingerprint=_json.fingerprint(value))
 
     @classmethod
+    @lru_cache(maxsize=64)  # nearly every answer is one of a few
     def not_yet(cls, note: str = "") -> Answer:
         """The condition does not hold. A timeout's message quotes ``note``."""
         return cls("not_yet", note=note)

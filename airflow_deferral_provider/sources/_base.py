@@ -121,23 +121,22 @@ class Source:
 
     async def _each(self, function: Callable[[T], Awaitable[R]], items: Iterable[T]) -> list[R | Exception]:
         """Apply a function to each item, a few at a time, keeping each one's error as its result."""
-        pending = list(enumerate(items))[::-1]
-        results: list[Any] = [None] * len(pending)
+        results: list[Any] = list(items)
+        pending = iter(range(len(results)))
 
         async def drain() -> None:
-            while pending:
-                index, item = pending.pop()
+            for count, index in enumerate(pending, 1):
                 try:
-                    results[index] = await function(item)
+                    results[index] = await function(results[index])
                 except Exception as error:
                     results[index] = error
-                if index % 200 == 199:  # the function may never yield
+                if count % 50 == 0:  # the function may never yield
                     await asyncio.sleep(0)
 
-        if len(pending) == 1:
+        if len(results) <= 1:
             await drain()
         else:
-            await asyncio.gather(*(drain() for _ in range(min(len(pending), self._concurrency))))
+            await asyncio.gather(*(drain() for _ in range(min(len(results), self._concurrency))))
         return results
 
     def _is_denied(self, error: BaseException) -> bool:

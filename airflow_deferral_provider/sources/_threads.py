@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import queue
 import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Executor, Future
 from typing import Any, TypeVar
 
@@ -36,6 +36,10 @@ class Threads(Executor):
         # its supervisor, unless it runs under asgiref and is never cancelled half-way.
         executor: Any = self
         return await asyncio.shield(sync_to_async(function, thread_sensitive=False, executor=executor)(*args))
+
+    def run_plain(self, function: Callable[..., T], *args: Any) -> Awaitable[T]:
+        """Cheaper than :meth:`run`, for a call that is sure not to ask Airflow for anything."""
+        return asyncio.get_running_loop().run_in_executor(self, function, *args)
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         if self._closed:

@@ -56,6 +56,12 @@ class HookPool:
         async with source.request():
             session = self._idle.pop() if self._idle else await source.in_thread(self._new_session)
             try:
+                if session.is_connected:
+                    try:
+                        return await source._threads.run_plain(session.query, sql, parameters)
+                    except Exception as error:
+                        if not source.is_passing(error):  # else the idle connection may have gone stale
+                            raise
                 return await source.in_thread(session.query, sql, parameters)
             except asyncio.CancelledError:
                 session.abandoned = True
@@ -96,20 +102,20 @@ class _Session:
         self._connection: Any = None
         self._cancel_sql: str | None = None
 
+    @property
+    def is_connected(self) -> bool:
+        return self._connection is not None
+
     def query(self, sql: str, parameters: Any) -> Rows:
         if not self._reusable:
             rows = self.hook.get_records(sql, parameters)
             return _rows(getattr(self.hook, "last_description", None), rows)
-        was_open = self._connection is not None
         try:
             return self._execute(sql, parameters)
         except Exception as error:
-            if not self._source.is_passing(error):
-                raise
-            self.disconnect()
-            if not was_open or self.abandoned:
-                raise
-            return self.query(sql, parameters)  # the idle connection had gone stale
+            if self._source.is_passing(error):
+                self.disconnect()
+            raise
         finally:
             if self.abandoned or not _LONE_SELECT.fullmatch(sql):
                 self.disconnect()

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import bisect
+import re
 from collections import defaultdict
 from typing import Any, NamedTuple
 
 from airflow_deferral_provider.sources._s3 import errors
 from airflow_deferral_provider.sources._s3.reader import Reader, is_directory_bucket
-from airflow_deferral_provider.sources._s3.targets import Target, folder
+from airflow_deferral_provider.sources._s3.targets import Sighting, Target, folder
 
 #: What one LIST costs at AWS, in HEADs.
 LIST_PRICE = 12.5
@@ -18,6 +19,8 @@ MAX_PROBE_PAGES = 5
 #: How long keys are left to HEAD after listing them did not pay or was refused, or after it broke.
 RELEARN_AFTER = 900.0
 RETRY_AFTER = 60.0
+#: Servers differ on what "//", "." and ".." mean, so only HEAD can speak for such keys.
+_AMBIGUOUS_PATH = re.compile(r"(?:^|/)\.{0,2}(?:/|$)")
 
 
 class Unordered(Exception):
@@ -50,23 +53,21 @@ class Listings:
         self._alone = {name: until for name, until in self._alone.items() if until > now}
         self._alone.update(dict.fromkeys(((bucket, key) for key in keys), now + seconds))
 
-    async def answer_keys(self, bucket: str, waiting: dict[str, list[Target]]) -> None:
-        """Answer the exact keys that are cheaper to list, and remove them from ``waiting``."""
-        if len(waiting) < LIST_PRICE:
-            return
+    async def sight_keys(self, bucket: str, keys: set[str]) -> dict[str, Sighting]:
+        """Learn of those exact keys that are cheaper to list."""
+        seen: dict[str, Sighting] = {}
         folders = defaultdict(list)
-        for key in sorted(waiting):
-            # Servers differ on what such paths mean, so only HEAD can speak for them.
-            if not self.is_alone(bucket, key) and not {"", ".", ".."} & set(key.split("/")):
+        for key in sorted(keys) if len(keys) >= LIST_PRICE else ():
+            if not self.is_alone(bucket, key) and not _AMBIGUOUS_PATH.search(key):
                 folders[folder(key)].append(key)
         # A folder with enough keys is a range of its own: it suits a role that may list only that.
         ranges = [keys for keys in folders.values() if len(keys) >= LIST_PRICE]
-        ranges.append(sorted(key for keys in folders.values() if len(keys) < LIST_PRICE for key in keys))
-        await self._reader.source._each(lambda keys: self._list_range(bucket, keys, waiting), ranges)
+        if rest := sorted(key for keys in folders.values() if len(keys) < LIST_PRICE for key in keys):
+            ranges.append(rest)
+        await self._reader.source._each(lambda keys: self._list_range(bucket, keys, seen), ranges)
+        return seen
 
-    async def _list_range(self, bucket: str, keys: list[str], waiting: dict[str, list[Target]]) -> None:
-        if not keys:
-            return
+    async def _list_range(self, bucket: str, keys: list[str], seen: dict[str, Sighting]) -> None:
         prefix, after = _shared_start(keys[0], keys[-1]), ""
         credit = LIST_PRICE * min(1 + len(keys) // 100, MAX_PROBE_PAGES)
         while len(keys) >= LIST_PRICE:
@@ -76,35 +77,30 @@ class Listings:
             try:
                 page = await self._page(bucket, prefix, max(after, _just_before(keys[0])))
             except Exception as error:
-                await self._recover(bucket, keys, waiting, error)
+                await self._recover(bucket, keys, seen, error)
                 return
             count = len(keys) if page.is_last else bisect.bisect_right(keys, after := page.keys[-1])
             covered, keys = keys[:count], keys[count:]
             entries = dict(zip(page.keys, page.entries, strict=True))
-            for key in covered:
-                for target in waiting.pop(key):
-                    if key in entries:
-                        target.add(entries[key])
+            seen.update((key, entries.get(key)) for key in covered)
             credit += count - LIST_PRICE
             if count < LIST_PRICE:
                 self._leave_alone(bucket, covered)
 
     async def _recover(
-        self, bucket: str, keys: list[str], waiting: dict[str, list[Target]], error: Exception
+        self, bucket: str, keys: list[str], seen: dict[str, Sighting], error: Exception
     ) -> None:
         """After a failed LIST: go on with HEADs if they work, but spare a server that is down."""
-        if not self._reader.source._may_pass(error):
+        may_pass = self._reader.source._may_pass
+        if not may_pass(error):
             self._leave_alone(bucket, keys)
             return
         if not errors.is_throttling(error):
-            await self._reader.head(sample := waiting.pop(keys[0]))
-            keys = keys[1:]
-            if not (sample[0].error and self._reader.source._may_pass(sample[0].error)):
+            seen[keys[0]] = sample = await self._reader.head(bucket, keys[0])
+            if not (isinstance(sample, Exception) and may_pass(sample)):
                 self._leave_alone(bucket, keys, RETRY_AFTER)
                 return
-        for key in keys:
-            for target in waiting.pop(key):
-                target.error = error
+        seen.update(dict.fromkeys(keys, error))
 
     async def answer_patterns(self, bucket: str, targets: list[Target]) -> list[Target]:
         """Answer patterns in one pass that skips the gaps between them. Returns those still unanswered."""

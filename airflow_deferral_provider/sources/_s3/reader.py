@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from airflow_deferral_provider._errors import LastingFault
 from airflow_deferral_provider.sources._s3 import errors
-from airflow_deferral_provider.sources._s3.targets import Target, folder
+from airflow_deferral_provider.sources._s3.targets import Sighting, Target, folder
 
 if TYPE_CHECKING:
     from airflow_deferral_provider.sources._base import Source
@@ -33,19 +32,13 @@ class Reader:
     async def list_page(self, bucket: str, prefix: str, **cursor: str) -> dict[str, Any]:
         return await self._call("list_objects_v2", Bucket=bucket, Prefix=prefix, **cursor, **self._payer)
 
-    async def head(self, targets: Sequence[Target]) -> None:
-        """Answer targets that all name the same key."""
-        bucket, key = targets[0].bucket, targets[0].key
+    async def head(self, bucket: str, key: str) -> Sighting:
         try:
-            entry = await self._head(bucket, key)
-            if not entry:
+            if not (entry := await self._head(bucket, key)):
                 await self._require_bucket(bucket)
         except Exception as error:
-            for target in targets:
-                target.error = _forbidden(target, error) if errors.status(error) == 403 else error
-        else:
-            for target in targets if entry else ():
-                target.add(entry)
+            return error.with_traceback(None)
+        return entry
 
     async def scan(self, target: Target) -> None:
         """Answer a pattern, a page at a time."""
@@ -81,13 +74,13 @@ class Reader:
             files += [result] if result else []
         return files
 
-    async def _head(self, bucket: str, key: str) -> dict[str, Any]:
-        """The object, described as in a listing and more. Empty if it is missing."""
+    async def _head(self, bucket: str, key: str) -> dict[str, Any] | None:
+        """The object, described as in a listing and more."""
         try:
             reply = await self._call("head_object", Bucket=bucket, Key=key, **self._payer)
         except Exception as error:
             if errors.status(error) == 404:
-                return {}
+                return None
             raise
         return {**reply, "Key": key, "Size": reply["ContentLength"]}
 
@@ -116,15 +109,3 @@ class Reader:
             raise
         self._bucket_seen[arguments["Bucket"]] = asyncio.get_running_loop().time()
         return reply
-
-
-def _forbidden(target: Target, error: Exception) -> Exception | None:
-    if target.condition["forbidden_means_missing"]:
-        return None
-    fault = LastingFault(
-        f"S3 answered 403 Forbidden for {target.url}. Either the credentials are wrong, or the key is "
-        "missing and the role lacks s3:ListBucket, without which S3 will not say so. In that case grant it, "
-        "or pass forbidden_means_missing=True."
-    )
-    fault.__cause__ = error
-    return fault

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from functools import partial
 
 from airflow_deferral_provider.sources._answer import Answer, Condition
 from airflow_deferral_provider.sources._base import Source
@@ -10,7 +11,7 @@ from airflow_deferral_provider.sources._s3 import errors
 from airflow_deferral_provider.sources._s3.client import make_client, make_hook
 from airflow_deferral_provider.sources._s3.listings import Listings
 from airflow_deferral_provider.sources._s3.reader import Reader
-from airflow_deferral_provider.sources._s3.targets import Target, folder, literal_prefix
+from airflow_deferral_provider.sources._s3.targets import Sighting, Target, folder, literal_prefix
 
 
 class S3Source(Source):
@@ -41,27 +42,46 @@ class S3Source(Source):
         )
 
     async def check_many(self, conditions: Sequence[Condition]) -> Sequence[Answer | Exception]:
-        keys: dict[str, dict[str, list[Target]]] = defaultdict(lambda: defaultdict(list))
-        patterns: dict[tuple[str, str], list[Target]] = defaultdict(list)
+        if conditions[0]["match"] == "exact":
+            return await self._check_keys(conditions)
+        return await self._check_patterns(conditions)
 
-        async def sort_in(condition: Condition) -> list[Target]:
-            keep_details = self._on_worker and bool(condition["metadata_keys"])
-            targets = [Target(condition, bucket, key, keep_details) for bucket, key in condition["keys"]]
+    async def _check_keys(self, conditions: Sequence[Condition]) -> Sequence[Answer | Exception]:
+        # Only strings are held across requests. Thousands of objects would set off full collections.
+        wanted = defaultdict(set)
+        for condition in conditions:
+            for bucket, key in condition["keys"]:
+                wanted[bucket].add(key)
+        seen: dict[str, dict[str, Sighting]] = {}
+        for bucket, keys in wanted.items():
+            # A worker's single poke could learn nothing from a probe.
+            seen[bucket] = {} if self._on_worker else await self._listings.sight_keys(bucket, keys)
+            rest = list(keys - seen[bucket].keys())
+            seen[bucket].update(
+                zip(rest, await self._each(partial(self._reader.head, bucket), rest), strict=True)
+            )
+
+        async def conclude(condition: Condition) -> Answer:
+            targets = await self._targets(condition)
             for target in targets:
-                if condition["match"] == "exact":
-                    keys[target.bucket][target.key].append(target)
-                else:
-                    patterns[target.bucket, folder(target.prefix)].append(target)
-            return targets
+                target.take(seen[target.bucket][target.key])
+            return await self._conclude(targets)
 
-        wanted = await self._each(sort_in, conditions)
-        for bucket, waiting in keys.items():
-            if not self._on_worker:  # a single poke could not learn from a probe
-                await self._listings.answer_keys(bucket, waiting)
-            await self._each(self._reader.head, waiting.values())
-        for (bucket, _), targets in patterns.items():
+        return await self._each(conclude, conditions)
+
+    async def _check_patterns(self, conditions: Sequence[Condition]) -> Sequence[Answer | Exception]:
+        wanted = await self._each(self._targets, conditions)
+        folders = defaultdict(list)
+        for targets in wanted:
+            for target in () if isinstance(targets, Exception) else targets:
+                folders[target.bucket, folder(target.prefix)].append(target)
+        for (bucket, _), targets in folders.items():
             await self._each(self._reader.scan, await self._listings.answer_patterns(bucket, targets))
         return await self._each(self._conclude, wanted)
+
+    async def _targets(self, condition: Condition) -> list[Target]:
+        keep_details = self._on_worker and bool(condition["metadata_keys"])
+        return [Target(condition, bucket, key, keep_details) for bucket, key in condition["keys"]]
 
     async def _conclude(self, targets: list[Target] | Exception) -> Answer:
         if isinstance(targets, Exception):

@@ -9,8 +9,13 @@ from datetime import UTC
 from functools import lru_cache
 from typing import Any
 
+from airflow_deferral_provider._errors import LastingFault
 from airflow_deferral_provider.sources._answer import Condition
 from airflow_deferral_provider.sources._matches import Matches
+from airflow_deferral_provider.sources._s3 import errors
+
+#: What is known of an exact key: its object, None if it is missing, or why nobody can tell.
+Sighting = dict[str, Any] | Exception | None
 
 
 class Target:
@@ -36,6 +41,20 @@ class Target:
     @property
     def url(self) -> str:
         return f"s3://{self.bucket}/{self.key}"
+
+    def take(self, sighting: Sighting) -> None:
+        """Take what was learnt about an exact key."""
+        if isinstance(sighting, dict):
+            self.add(sighting)
+        elif sighting is not None and errors.status(sighting) != 403:
+            self.error = sighting
+        elif sighting is not None and not self.condition["forbidden_means_missing"]:
+            self.error = LastingFault(
+                f"S3 answered 403 Forbidden for {self.url}. Either the credentials are wrong, or the key is "
+                "missing and the role lacks s3:ListBucket, without which S3 will not say so. In that case "
+                "grant it, or pass forbidden_means_missing=True."
+            )
+            self.error.__cause__ = sighting
 
     def add_matching(self, entries: Sequence[dict[str, Any]]) -> None:
         if entries:
