@@ -43,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     sides.add_argument("--official-only", action="store_true")
     parser.add_argument("--waits", type=int, default=1000, help="the page shows only runs of 1,000")
     parser.add_argument("--intervals", type=int, default=2, help="how many to measure")
-    parser.add_argument("--limit", type=float, default=90, help="seconds for an official side to start")
+    parser.add_argument("--limit", type=float, default=180, help="seconds for an official side to start")
 
 
 def run(arguments: argparse.Namespace) -> bool:
@@ -101,6 +101,7 @@ def _steady(
             "cpu_ms": (last["cpu"] - first["cpu"]) * 1000 / intervals,
             "kib_per_wait": (last["rss"] - empty["rss"]) / 1024 / (waits - 1),
             "turn_ms": last["turn"] * 1000,
+            "gc_ms": last["collection"] * 1000,
         }
         if proxy:
             figures["requests"] = (last["requests"] - first["requests"]) / intervals

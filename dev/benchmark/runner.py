@@ -26,6 +26,18 @@ class TimedLoop(asyncio.SelectorEventLoop):
         self.longest_turn = max(self.longest_turn, time.thread_time() - start)
 
 
+class Collections:
+    """Times the garbage collector, whose full passes can explain a long turn."""
+
+    longest = _began = 0.0
+
+    def __call__(self, phase: str, _: object) -> None:
+        if phase == "start":
+            self._began = time.thread_time()
+        else:
+            self.longest = max(self.longest, time.thread_time() - self._began)
+
+
 class Runner:
     def __init__(self, side: str, scenario: str, run: str, waits: str) -> None:
         from .triggers import build
@@ -33,13 +45,14 @@ class Runner:
         triggers = (build(side, scenario, run, index) for index in range(int(waits)))
         self.stored = [(type(trigger), json.dumps(trigger.serialize()[1])) for trigger in triggers]
         self.loop = TimedLoop()
+        self.collections = Collections()
+        gc.callbacks.append(self.collections)
         self.tasks: list[asyncio.Task[None]] = []
         self.events: list[Any] = []
 
     async def start(self, count: int) -> None:
         for kind, arguments in self.stored[len(self.tasks) : count]:
             self.tasks.append(asyncio.create_task(self._follow(kind(**json.loads(arguments)))))
-            await asyncio.sleep(0)  # As the triggerer does.
 
     async def stop(self) -> None:
         for task in self.tasks:
@@ -63,6 +76,7 @@ class Runner:
             gc.collect()
         process = psutil.Process()
         turn, self.loop.longest_turn = self.loop.longest_turn, 0.0
+        collection, self.collections.longest = self.collections.longest, 0.0
         return {
             "at": time.monotonic(),
             "cpu": time.process_time(),
@@ -70,6 +84,7 @@ class Runner:
             "threads": process.num_threads(),
             "fds": process.num_fds(),
             "turn": turn,
+            "collection": collection,
             "events": self.events[:3],
         }
 

@@ -11,8 +11,10 @@ TITLES = {
     "redis": "Redis keys",
     "files": "Files",
 }
-# The official SqlSensor serves both SQL rows, and the official Redis sensor cannot defer.
-OFFICIAL = {name: name for name in TITLES if name != "redis"} | {"audit": "sql"}
+# The official run that each scenario is compared with. Its S3 trigger takes minutes to start and sends one
+# HEAD per key whatever the layout, so one run serves all three. The official Redis sensor cannot defer.
+OFFICIAL = {name: "s3-prefix" for name in TITLES if name.startswith("s3-")}
+OFFICIAL |= {"audit": "sql", "sql": "sql", "files": "files"}
 
 
 def target(scenario: str, run: str, index: int) -> str:

@@ -103,7 +103,7 @@ def _take_over(airflow: Airflow, waits: int, limit: float) -> Figures:
     began, started = time.monotonic(), 0
     # Airflow opens a trigger's log when it starts the trigger.
     while started < waits and time.monotonic() - began < limit:
-        time.sleep(1)
+        time.sleep(2)
         airflow.processes["triggerer"].assert_running()
         started = len(_trigger_logs(airflow))
     took = time.monotonic() - began if started == waits else None
