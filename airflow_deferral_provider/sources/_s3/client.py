@@ -9,6 +9,7 @@ from datetime import datetime
 from functools import cache
 from typing import Any
 
+from airflow_deferral_provider import __version__
 from airflow_deferral_provider._json import decode
 
 InThread = Callable[..., Awaitable[Any]]
@@ -32,6 +33,7 @@ def make_client(hook: Any, concurrency: int, in_thread: InThread) -> Any:
     from aiobotocore.config import AioConfig
     from aiobotocore.session import AioSession
     from botocore import UNSIGNED
+    from botocore import __version__ as botocore_version
 
     # The hook's async session would refresh a role on the loop, so its blocking one supplies credentials.
     blocking_session = hook.get_session(region_name=hook.region_name)
@@ -42,7 +44,9 @@ def make_client(hook: Any, concurrency: int, in_thread: InThread) -> Any:
     config = AioConfig(
         retries={"mode": "standard", "total_max_attempts": 2}, max_pool_connections=concurrency
     )
-    config = config.merge(hook.config)
+    # botocore would build its own user agent twice for each request, at a fifth of a HEAD's cost.
+    agent = f"airflow-deferral-provider/{__version__} Botocore/{botocore_version}"
+    config = config.merge(AioConfig(user_agent=agent)).merge(hook.config)
     if config.signature_version is not UNSIGNED:
         session._credentials = _refreshed_in_thread(blocking_session.get_credentials(), in_thread)
     context = session.create_client(
