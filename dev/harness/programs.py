@@ -14,16 +14,20 @@ PACKAGES = {"initdb": "postgresql", "redis-server": "redis-server", "minio": "mi
 CACHE = Path(f"/var/tmp/airflow-deferral-provider-{os.getuid()}")
 
 
-def program(name: str) -> Path:
-    found = shutil.which(name)
-    if found and (name != "initdb" or _serves_postgres(Path(found).resolve())):
-        return Path(found)
+def cache() -> Path:
     CACHE.mkdir(mode=0o755, exist_ok=True)
     if CACHE.lstat().st_uid != os.getuid():
         raise RuntimeError(f"{CACHE} belongs to another user, so its programs cannot be trusted")
     CACHE.chmod(0o755)
+    return CACHE
+
+
+def program(name: str) -> Path:
+    found = shutil.which(name)
+    if found and (name != "initdb" or _serves_postgres(Path(found).resolve())):
+        return Path(found)
     package = PACKAGES[name]
-    installed = CACHE / package / ".installed"
+    installed = cache() / package / ".installed"
     with locked(CACHE / f"{package}.lock"):
         if not installed.exists():
             print(f"Installing {package} from conda-forge in {CACHE}", file=sys.stderr)
