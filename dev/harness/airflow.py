@@ -85,15 +85,22 @@ class Airflow:
         self.kill(*self.processes)
         shutil.rmtree(self.home)
 
-    def start(self, *names: str, env: Mapping[str, str] | None = None, command: Sequence[str] = ()) -> None:
+    def start(
+        self,
+        *names: str,
+        env: Mapping[str, str] | None = None,
+        command: Sequence[str] = (),
+        prefix: Sequence[object] = (),
+    ) -> None:
         """Start components (all by default) and return once they are up.
 
-        "triggerer:b" is a second triggerer. `command` replaces the arguments to `airflow`.
+        "triggerer:b" is a second triggerer. `command` replaces the arguments to `airflow`, and `prefix`
+        goes before it.
         """
         names = names or COMPONENTS
         since = datetime.now(UTC)
         for name in names:
-            self.spawn(name, [BIN / "airflow", *(command or COMMANDS[_kind(name)])], env)
+            self.spawn(name, [*prefix, BIN / "airflow", *(command or COMMANDS[_kind(name)])], env)
         kinds = [_kind(name) for name in names]
         if "api-server" in kinds:
             self.wait(lambda: answers_http(self.port, "/api/v2/monitor/health"), "the API server")
@@ -121,6 +128,18 @@ class Airflow:
     def kill(self, *names: str) -> None:
         for name in names:
             self.processes.pop(name).kill()
+
+    def terminate(self, name: str) -> None:
+        """Send SIGTERM to the main process alone, as Kubernetes does, and wait for it to exit."""
+        process = self.processes[name]
+        process.tree()[0].terminate()
+        wait_for(lambda: not process.running, f"{name} to exit")
+        del self.processes[name]
+
+    def store_connections(self, connections: Mapping[str, Mapping[str, Any]]) -> None:
+        """Put them in the metadata database. Unlike variables, those take a real look-up."""
+        add = ["connections", "add", "--conn-json"]
+        self.cli(*([*add, json.dumps(fields), name] for name, fields in connections.items()))
 
     def cli(self, *commands: Sequence[str], env: Mapping[str, str] | None = None) -> str:
         """Run `airflow` commands, such as ["pools", "list"], and return their output."""

@@ -13,7 +13,7 @@ REQUIREMENTS = ROOT / "dev" / "requirements"
 VENVS = ROOT / ".venvs"
 
 # Each Airflow version has dev/requirements/airflow-<version>.in and .txt.
-VERSIONS = ("3.3", "2.11")
+VERSIONS = ("3.3", "2.11", "3.1", "3.0")
 # This one also holds the linters and moto.
 LATEST = VERSIONS[0]
 

@@ -78,6 +78,13 @@ class Metadata:
     def slots_in_use(self) -> int:
         return self.query("SELECT count(*) FROM task_instance WHERE state IN ('queued', 'running')")[0][0]
 
+    def triggers_held(self) -> list[int]:
+        """How many triggers each triggerer that has any holds, oldest triggerer first."""
+        held = (
+            "SELECT count(*) FROM trigger WHERE triggerer_id > 0 GROUP BY triggerer_id ORDER BY triggerer_id"
+        )
+        return [count for (count,) in self.query(held)]
+
     def parsed_dags(self) -> set[str]:
         return {dag_id for (dag_id,) in self.query("SELECT dag_id FROM serialized_dag")}
 
