@@ -9,6 +9,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import airflow
+from airflow.providers.common.compat.sdk import conf
 
 if TYPE_CHECKING:
     from airflow.providers.common.compat.sdk import Connection, Context
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 AIRFLOW = tuple(int(part) for part in airflow.__version__.split(".")[:2])
 CONNECTION_FIELDS = ("conn_id", "conn_type", "host", "schema", "login", "password", "port", "extra")
+_HEALTH_TIMEOUT = 2.0
 
 
 def _load(module: str, name: str) -> Any:
@@ -57,6 +59,25 @@ def stock_timer(moment: float) -> BaseTrigger:
         moment=datetime.fromtimestamp(moment, UTC)
     )
     return timer
+
+
+def triggerer_may_be_alive() -> bool:
+    """False only if Airflow says, promptly, that no triggerer is."""
+    try:
+        if AIRFLOW < (3, 0):
+            job = _load("airflow.jobs.triggerer_job_runner", "TriggererJobRunner").most_recent_job()
+            return job is not None and bool(job.is_alive())
+        base_url = conf.get("api", "base_url", fallback=None) or ""
+        base_url = base_url if "://" in base_url else f"http://localhost:8080{base_url}"
+        execution_url = conf.get("core", "execution_api_server_url", fallback=None) or base_url
+        root = execution_url.rstrip("/").removesuffix("/execution")
+        health = _load("httpx", "get")(f"{root}/api/v2/monitor/health", timeout=_HEALTH_TIMEOUT).json()
+        # When its database is down, the API server calls everything unhealthy.
+        return bool(
+            health["triggerer"]["status"] == "healthy" or health["metadatabase"]["status"] != "healthy"
+        )
+    except Exception:
+        return True
 
 
 def detach(connection: Connection, extra: dict[str, Any]) -> Connection:

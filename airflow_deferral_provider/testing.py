@@ -75,6 +75,8 @@ class SensorRun:
         self.value: Any = None
         self.error: BaseException | None = None
         self.worker_runs = 0
+        #: What Airflow would say of its triggerers' health.
+        self.triggerer_alive = True
         #: The class path and arguments of each trigger, and each event, as stored.
         self.triggers: list[tuple[str, dict[str, Any]]] = []
         self.events: list[Any] = []
@@ -149,6 +151,7 @@ class SensorRun:
         try:
             with (
                 mock.patch.object(Settings, "load", return_value=settings),
+                mock.patch.object(_compat, "triggerer_may_be_alive", return_value=self.triggerer_alive),
                 mock.patch.object(_compat.execute_guard(), "test_mode", True),
             ):
                 value = run(task, context)

@@ -4,10 +4,15 @@ import json
 import sqlite3
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import pytest
 
 from airflow_deferral_provider import sensors
 from dev.harness.proxy import Proxy
 from tests.support import make, unique
+
+ROOT = Path(__file__).parent.parent
 
 
 class Backend:
@@ -16,6 +21,7 @@ class Backend:
     #: Arguments that no amount of waiting will mend, and what the error must name.
     broken = None
     proxy = None
+    marks = ()
 
     def __init__(self, request):
         self.fixture = request.getfixturevalue
@@ -66,6 +72,13 @@ class S3(Backend):
 class Minio(S3):
     server_name = "minio"
 
+    def rotate_password(self, password):
+        self.server.kill()
+        self.server.password = password or type(self.server).password
+        self.server.start()
+        self.client = self.server.client()
+        self.redefine(password=self.server.password)
+
     def allow_anonymous(self, *actions):
         """From now on the connection has no credentials, and may do only this."""
         resources = [f"arn:aws:s3:::{self.name}/*"]
@@ -102,6 +115,41 @@ class OnPostgres:
 
     def execute(self, sql):
         return self.server.execute(sql)
+
+    def rotate_password(self, password):
+        user = f"u{self.name}"
+        if password:
+            exists = self.execute(f"SELECT 1 FROM pg_roles WHERE rolname = '{user}'")
+            self.execute(f"{'ALTER' if exists else 'CREATE'} USER {user} SUPERUSER PASSWORD '{password}'")
+            self.execute(
+                f"SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE usename = '{user}'"
+            )
+            self.redefine(login=user, password=password)
+
+    open_transactions = "SELECT pid FROM pg_stat_activity WHERE state LIKE 'idle in transaction%'"
+    sleep = "(SELECT 1 FROM pg_sleep(100))"
+    running = "SELECT pid FROM pg_stat_activity WHERE wait_event = 'PgSleep'"
+
+    def slow_sensor(self):
+        view = f"{self.name}_slow"
+        self.execute(f"CREATE VIEW {view} AS SELECT {self.sleep} AS n, 'success' AS status")
+        if self.sensor_class is sensors.SqlSensor:
+            return self.sensor(sql=f"SELECT n FROM {view}", parameters=None)
+        return self.sensor(audit_table=view, match={"n": 1})
+
+    def slow_queries(self):
+        return self.execute(self.running)
+
+
+class BehindPgBouncer(OnPostgres):
+    server_name, marks = "pgbouncer", pytest.mark.exhaustive
+
+
+class OnMariaDb(OnPostgres):
+    server_name, marks = "mariadb", pytest.mark.exhaustive
+    open_transactions = "SELECT trx_id FROM information_schema.innodb_trx WHERE trx_query IS NULL"
+    sleep = "SLEEP(100)"
+    running = "SELECT query_id FROM information_schema.processlist WHERE state = 'User sleep'"
 
 
 class OnSqlite:
@@ -149,6 +197,22 @@ class PostgresSql(OnPostgres, Sql):
     pass
 
 
+class PgBouncerAudit(BehindPgBouncer, Audit):
+    pass
+
+
+class PgBouncerSql(BehindPgBouncer, Sql):
+    pass
+
+
+class MariaAudit(OnMariaDb, Audit):
+    pass
+
+
+class MariaSql(OnMariaDb, Sql):
+    pass
+
+
 class SqliteAudit(OnSqlite, Audit):
     pass
 
@@ -174,6 +238,19 @@ class Redis(Backend):
 
     def check(self, value):
         assert value == {"key": self.name, "value": "ready"}
+
+    def rotate_password(self, password):
+        user = f"u{self.name}"
+        if password:
+            self.client.execute_command(
+                "ACL", "SETUSER", user, "on", "resetpass", f">{password}", "+@all", "~*", "&*"
+            )
+            self.client.client_kill_filter(user=user)
+            self.redefine(login=user, password=password)
+
+
+class RedisCluster(Redis):
+    server_name, marks = "redis_cluster", pytest.mark.slow
 
 
 class File(Backend):
@@ -215,7 +292,7 @@ class Clock(Backend):
         assert value == self.moment.isoformat()
 
 
-AUDIT_TABLES = [PostgresAudit, SqliteAudit]
-ON_A_SERVER = [S3, PostgresAudit, PostgresSql, Redis]
-WITH_A_CONNECTION = [*ON_A_SERVER, SqliteAudit, SqliteSql, File]
+AUDIT_TABLES = [PostgresAudit, SqliteAudit, MariaAudit]
+ON_A_SERVER = [S3, PostgresAudit, PostgresSql, Redis, MariaAudit, MariaSql]
+WITH_A_CONNECTION = [*ON_A_SERVER, SqliteAudit, SqliteSql, File, RedisCluster]
 ALL = [*WITH_A_CONNECTION, Clock]

@@ -29,7 +29,7 @@ os.environ.update(
 
 from hypothesis import HealthCheck, settings  # noqa: E402
 
-from dev.harness import servers  # noqa: E402
+from dev.harness import more_servers, servers  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
@@ -48,6 +48,14 @@ postgres = _server_fixture("postgres", servers.Postgres)
 redis = _server_fixture("redis", lambda: servers.Redis("--requirepass", "redis-s3cret-pw"))
 moto = _server_fixture("moto", servers.Moto)
 minio = _server_fixture("minio", servers.Minio)
+mariadb = _server_fixture("mariadb", more_servers.MariaDB)
+redis_cluster = _server_fixture("redis_cluster", more_servers.RedisCluster)
+
+
+@pytest.fixture(scope="session")
+def pgbouncer(postgres):
+    with more_servers.PgBouncer(postgres) as server:
+        yield server
 
 
 @pytest.fixture

@@ -67,7 +67,8 @@ async def until(predicate, timeout=30):
 
 def on(*backends):
     """Runs a test on each of these backends."""
-    return pytest.mark.parametrize("backend", backends, indirect=True, ids=lambda backend: backend.__name__)
+    cases = [pytest.param(backend, id=backend.__name__, marks=backend.marks) for backend in backends]
+    return pytest.mark.parametrize("backend", cases, indirect=True)
 
 
 def answered():

@@ -7,9 +7,9 @@ import time
 import pytest
 from airflow.providers.common.compat.sdk import AirflowSensorTimeout, PokeReturnValue
 
-from airflow_deferral_provider import triggers
+from airflow_deferral_provider import _compat, triggers
 from airflow_deferral_provider.sensors import FileSensor, S3KeySensor, SqlSensor
-from airflow_deferral_provider.testing import run_sensor
+from airflow_deferral_provider.testing import SensorRun, run_sensor
 from tests import backends
 from tests.backends import ALL, ON_A_SERVER, WITH_A_CONNECTION
 from tests.support import answered, defer, fails, first_event, make, on, succeeds, until, watch
@@ -212,3 +212,26 @@ async def test_a_trigger_that_crashes_asks_for_a_worker():
     event = await first_event(triggers.SourceTrigger(source_path="no_such_module:Source", condition={}))
     assert event["status"] == "recheck"
     assert "no_such_module" in event["error"]
+
+
+@on(backends.File)
+def test_without_a_live_triggerer_workers_poke_every_minute_until_one_reports(backend, logs):
+    run = SensorRun(backend.sensor(deferrable=True, timeout=3600))
+    run.triggerer_alive = False
+    for step in (run.start, run.resume_without_event):
+        assert step()._pause.timeout.total_seconds() == pytest.approx(70, abs=5)
+    [warning] = logs.warnings
+    assert "No triggerer is running" in warning
+    assert "airflow triggerer" in warning
+    run.triggerer_alive = True
+    run.resume({"version": 1, "status": "recheck", "error": None, "outage_since": None})
+    assert seconds_to_recheck(run) == 3600
+
+
+@on(backends.Redis)
+@pytest.mark.parametrize("fault", ["refuse", "hang", "throttle"])
+def test_a_triggerer_whose_health_cannot_be_learnt_is_assumed_fine(backend, configure, fault, monkeypatch):
+    monkeypatch.setattr(_compat, "_HEALTH_TIMEOUT", 0.2)
+    configure("api", base_url=f"http://127.0.0.1:{backend.proxy.port}")  # Airflow 2 has no tables to ask here
+    backend.proxy.fail(fault)
+    assert _compat.triggerer_may_be_alive()

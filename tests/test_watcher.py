@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from airflow_deferral_provider._pace import MAX_FAULT_BACKOFF, RateLimit
 from airflow_deferral_provider._watcher import Watcher
-from airflow_deferral_provider._watcher.group import COALESCE, HEARTBEAT, LINGER
+from airflow_deferral_provider._watcher.group import COALESCE, HEARTBEAT, LINGER, PUSHED_BATCH_RATE
 
 
 class JumpingLoop(asyncio.SelectorEventLoop):
@@ -59,6 +59,8 @@ class World:
         self.states = {}
         self.delays = {}
         self.checks = []
+        self.loads = []
+        self.topics = lambda: None
         self.backends = weakref.WeakSet()
         self.open = 0
 
@@ -99,6 +101,18 @@ class Backend:
             raise KeyError("a bug")
         return [Result(state) for state in states]
 
+    push_gap = 0.5
+
+    def topic(self, condition):
+        return condition["name"][:4]
+
+    async def listen(self, topics):
+        self.world.topics = weakref.ref(topics)
+        await asyncio.Event().wait()
+
+    def report(self, load):
+        self.world.loads.append(load)
+
     async def close(self):
         self.world.open -= 1
 
@@ -106,6 +120,7 @@ class Backend:
 NAMES = st.sampled_from(["a", "b", "c", "solo1", "solo2"])
 STEPS = st.one_of(
     st.tuples(st.just("join"), NAMES, st.sampled_from([0, 1, 5, 7.5, 60]), st.sampled_from("gh")),
+    st.tuples(st.just("notify"), st.sampled_from(["a", "solo"])),
     st.tuples(st.just("cancel"), st.integers(0, 20)),
     st.tuples(st.just("set"), NAMES | st.just("open"), st.sampled_from(["met", "absent", "fault", "crash"])),
     st.tuples(st.just("delay"), NAMES | st.just("open"), st.sampled_from([0, 0.1, 8])),
@@ -124,6 +139,8 @@ def test_in_any_order_no_wait_is_lost_and_nothing_leaks(steps):
             elif kind == "cancel" and waits:
                 wait = waits[arguments[0] % len(waits)]
                 cancelled.update([wait] if wait.cancel() else [])
+            elif kind == "notify" and world.topics():
+                world.topics().notify(arguments[0])
             elif kind == "sleep":
                 await asyncio.sleep(arguments[0])
             elif kind in ("set", "delay"):
@@ -239,5 +256,46 @@ def test_the_rate_limit_holds_halves_and_recovers():
         assert await seconds_for(10) == pytest.approx(0.2, abs=0.02)
         await asyncio.sleep(10)
         assert await seconds_for(200) == pytest.approx(1.9, abs=0.05)
+
+    simulate(main)
+
+
+def test_a_notification_during_a_check_brings_another():
+    async def main(world):
+        world.delays["a"] = 2
+        wait = world.wait("a", interval=3600)
+        await asyncio.sleep(1)
+        world.states["a"], met_at = "met", world.now()
+        world.topics().notify("a")
+        assert await wait - met_at < 4
+
+    simulate(main)
+
+
+@pytest.mark.parametrize(
+    ("conditions", "most_per_second"), [(1, 1 / Backend.push_gap), (200, PUSHED_BATCH_RATE)]
+)
+def test_a_storm_of_notifications_is_no_storm_of_checks(conditions, most_per_second):
+    async def main(world):
+        for n in range(conditions):
+            world.wait(f"solo{n}", interval=3600)
+        await asyncio.sleep(1)
+        world.checks.clear()
+        for _ in range(2000):
+            world.topics().notify("solo")
+            await asyncio.sleep(0.01)
+        assert 10 * most_per_second < len(world.checks) <= 20 * most_per_second + conditions
+
+    simulate(main)
+
+
+def test_load_is_reported_with_how_late_checks_run():
+    async def main(world):
+        world.states["solo0"] = "fault"
+        for n in range(6):
+            world.delays[f"solo{n}"] = 2
+            world.wait(f"solo{n}", interval=60)
+        await asyncio.sleep(11)
+        assert world.loads[1] == (6, 1, pytest.approx(2))
 
     simulate(main)

@@ -8,11 +8,13 @@ import math
 from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic
 
 from airflow_deferral_provider._pace import after_faults
+from airflow_deferral_provider._watcher.backend import Backend, Load
 from airflow_deferral_provider._watcher.schedule import Entry, Schedule, next_on_grid
-from airflow_deferral_provider._watcher.wait import Outcome, OutcomeT, Wait
+from airflow_deferral_provider._watcher.topics import Topics
+from airflow_deferral_provider._watcher.wait import OutcomeT, Wait
 
 #: First checks are gathered for this long.
 COALESCE = 0.25
@@ -20,27 +22,8 @@ COALESCE = 0.25
 LINGER = 10.0
 #: The longest sleep, which bounds how long a change of the wall clock goes unnoticed.
 HEARTBEAT = 5.0
-
-OutcomeT_co = TypeVar("OutcomeT_co", bound=Outcome, covariant=True)
-
-
-class Backend(Protocol[OutcomeT_co]):
-    """A group's client. Faults are outcomes: an exception from here is a crash."""
-
-    @property
-    def concurrency(self) -> int:
-        """How many batches may be checked at once."""
-
-    async def prepare(self) -> OutcomeT_co | None:
-        """Get ready to check, or return the fault that prevents it."""
-
-    def batch_key(self, condition: dict[str, Any]) -> Hashable | None:
-        """Due conditions with the same key are checked in one call; with None, alone."""
-
-    async def check(self, conditions: Sequence[dict[str, Any]]) -> Sequence[OutcomeT_co]:
-        """One outcome for each condition."""
-
-    async def close(self) -> None: ...
+#: Notifications bring on no more batches a second than this, however many arrive.
+PUSHED_BATCH_RATE = 50
 
 
 class Group(Generic[OutcomeT]):
@@ -54,8 +37,13 @@ class Group(Generic[OutcomeT]):
         #: Each entry is in exactly one place: the schedule, the queue, or a check in flight.
         self.entries: dict[str, Entry[OutcomeT]] = {}
         self._schedule = Schedule[OutcomeT]()
-        #: Batches that are due. It is not empty only while there are runners.
-        self._queue: deque[list[Entry[OutcomeT]]] = deque()
+        #: Batches that are due, and since when. It is not empty only while there are runners.
+        self._queue: deque[tuple[float, list[Entry[OutcomeT]]]] = deque()
+        self._topics = Topics(lambda entry: self._hasten(entry, self._next_push()))
+        #: The time of the latest round of notified checks, past or planned, and of the earliest next one.
+        self._push_at = self._push_again_at = -math.inf
+        self._lateness = 0.0
+        self._report_at = 0.0
         self._runners = 0
         #: When the main task next wakes; setting the alarm wakes it sooner.
         self._wake_at = math.inf
@@ -67,7 +55,8 @@ class Group(Generic[OutcomeT]):
         key = json.dumps(condition, sort_keys=True)
         soon = next_on_grid(self._now(), COALESCE)
         if (entry := self.entries.get(key)) is None:
-            entry = self.entries[key] = Entry(key, condition)
+            entry = self.entries[key] = Entry(key, condition, self._backend.topic(condition))
+            self._topics.add(entry)
             self._plan(entry, soon)
         else:
             self._hasten(entry, soon)
@@ -79,10 +68,12 @@ class Group(Generic[OutcomeT]):
         if not entry.waits:
             del self.entries[entry.key]
             self._schedule.remove(entry)
+            self._topics.remove(entry)
             self._last_left = self._now()
 
     async def run(self) -> None:
         tasks: set[asyncio.Task[None]] = set()
+        listening = False
         try:
             while self.entries or self._now() < self._last_left + LINGER:
                 await self._sleep()
@@ -90,7 +81,11 @@ class Group(Generic[OutcomeT]):
                     tasks.remove(task)
                     task.result()
                 self._follow_wall_clock()
+                self._report()
                 await self._queue_due()
+                if self._topics and not listening:
+                    listening = True
+                    tasks.add(asyncio.create_task(self._backend.listen(self._topics)))
                 for _ in range(min(len(self._queue), self._backend.concurrency - self._runners)):
                     self._runners += 1
                     tasks.add(asyncio.create_task(self._drain_queue()))
@@ -125,8 +120,15 @@ class Group(Generic[OutcomeT]):
                 for wait in entry.waits:
                     wait.wake()
 
+    def _report(self) -> None:
+        if self._now() >= self._report_at:
+            entries = self.entries.values()
+            waits, unanswered = sum(len(entry.waits) for entry in entries), sum(e.faults > 0 for e in entries)
+            self._backend.report(Load(waits, unanswered, self._lateness))
+            self._lateness, self._report_at = 0.0, self._now() + HEARTBEAT
+
     async def _queue_due(self) -> None:
-        if self._schedule.earliest() > self._now():
+        if (since := self._schedule.earliest()) > self._now():
             return
         fault = await self._backend.prepare()
         due = self._schedule.take(self._now())
@@ -137,15 +139,19 @@ class Group(Generic[OutcomeT]):
         for entry in due:
             key = self._backend.batch_key(entry.condition)
             batches.setdefault(entry if key is None else key, []).append(entry)
-        self._queue.extend(batches.values())
+        self._queue.extend((since, batch) for batch in batches.values())
+        if since <= self._push_at <= self._now():
+            self._push_again_at = max(self._push_again_at, self._now() + len(batches) / PUSHED_BATCH_RATE)
 
     async def _drain_queue(self) -> None:
         try:
             while self._queue:
-                if batch := [entry for entry in self._queue.popleft() if entry.waits]:
+                since, batch = self._queue.popleft()
+                if batch := [entry for entry in batch if entry.waits]:
                     for entry in batch:
                         entry.dirty = False
                     began = self._now()
+                    self._lateness = max(self._lateness, began - since)
                     await self._settle(batch, await self._backend.check([e.condition for e in batch]), began)
         except BaseException:
             self._alarm.set()  # the main task passes the crash on to the waits
@@ -166,10 +172,17 @@ class Group(Generic[OutcomeT]):
 
     def _next_due(self, entry: Entry[OutcomeT], began: float) -> float:
         if entry.dirty and not entry.faults:
-            return next_on_grid(self._now(), COALESCE)
+            return self._next_push()
         interval = after_faults(min(wait.interval() for wait in entry.waits), entry.faults)
         # Counted from the check's start, one that ran past a grid line does not miss a whole round.
         return next_on_grid(self._now() if entry.faults else began, interval)
+
+    def _next_push(self) -> float:
+        """Soon after a lone notification; in a storm, one round after another at a fixed pace."""
+        if self._push_at <= self._now():
+            self._push_at = max(self._now() + 0.01, self._push_again_at)
+            self._push_again_at = self._push_at + self._backend.push_gap
+        return self._push_at
 
     def _hasten(self, entry: Entry[OutcomeT], due: float) -> None:
         if entry.due is None:

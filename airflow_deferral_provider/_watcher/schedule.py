@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Hashable
 from typing import Any, Generic
 
 from airflow_deferral_provider._watcher.wait import OutcomeT, Wait
@@ -13,10 +14,11 @@ MIN_INTERVAL = 0.1
 class Entry(Generic[OutcomeT]):
     """A distinct condition, and the waits that share it."""
 
-    __slots__ = ("condition", "dirty", "due", "faults", "held_until", "key", "waits")
+    __slots__ = ("condition", "dirty", "due", "faults", "held_until", "key", "topic", "waits")
 
-    def __init__(self, key: str, condition: dict[str, Any]) -> None:
+    def __init__(self, key: str, condition: dict[str, Any], topic: Hashable | None) -> None:
         self.key = key
+        self.topic = topic
         self.condition = condition
         #: Empty only once the entry has left its group.
         self.waits: list[Wait[OutcomeT]] = []

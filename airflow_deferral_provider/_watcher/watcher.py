@@ -10,7 +10,8 @@ from contextlib import contextmanager
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from airflow_deferral_provider._watcher.group import Backend, Group
+from airflow_deferral_provider._watcher.backend import Backend
+from airflow_deferral_provider._watcher.group import Group
 from airflow_deferral_provider._watcher.wait import OutcomeT, Wait
 
 

@@ -59,3 +59,10 @@ def instant(name: str, value: Any) -> datetime:
             name, value, "must be a datetime or an ISO 8601 string such as 2024-01-31T06:00:00+01:00"
         )
     return datetime.fromtimestamp(moment.timestamp(), UTC)
+
+
+def channel(name: str, value: Any) -> str | None:
+    """The name of a PostgreSQL notification channel, if any."""
+    if value is not None and len(text(name, value).encode()) > 63:
+        raise refuse(name, value, "may have at most 63 bytes")
+    return None if value is None else str(value)

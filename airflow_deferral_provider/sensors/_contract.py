@@ -42,9 +42,9 @@ class WorkerRun:
         self.settings = Settings.load()
         #: Why the last poke had no answer, where that is to be waited out.
         self.error: Exception | None = None
-        #: What went wrong with the trigger that this run resumes from.
+        #: The event that this run resumes from, and what it says went wrong with the trigger.
+        self.event: dict[str, Any] = {}
         self.reported: _troubles.Trouble | None = None
-        self.reported_outage = False
 
     @property
     def state(self) -> TryState:
@@ -67,10 +67,7 @@ class WorkerRun:
             # While workers get answers, an outage in the triggerer is not the source's.
             if "outage_since" in event and not self.state.fallback:
                 self.state.outage_since = event["outage_since"]
-            self.reported, self.reported_outage = (
-                _troubles.reported_by(event),
-                bool(event.get("outage_since")),
-            )
+            self.event, self.reported = event, _troubles.reported_by(event)
             return self._wait()
 
     def _start_try(self, started_at: float) -> None:

@@ -29,13 +29,17 @@ def defer(run: WorkerRun) -> NoReturn:
         state.crashed_at = time.time()
     unwatchable = _why_no_trigger_can_watch(run)
     trouble = unwatchable or _why_trigger_needs_help(run)
-    rejected = sensor._answer.fingerprint if sensor._answer else None
+    # What the triggerer alone can see must not wake the task again either.
+    rejected = (sensor._answer and sensor._answer.fingerprint) or run.event.get("foreign_fingerprint")
+    if run.event.get("foreign") and not state.warned_of_folder:
+        state.warned_of_folder = True
+        _warn(run, _troubles.FOREIGN, max(run.interval, _pace.SAFETY_INTERVAL))
 
     interval = run.settings.recheck_interval or math.inf
     if trouble:
         interval = max(run.interval, _pace.FALLBACK_INTERVAL)
         if trouble.kind != state.fallback:
-            run.log.warning("%s, so a worker will poke every %g s. %s", trouble.cause, interval, trouble.cure)
+            _warn(run, trouble, interval)
     elif rejected:
         interval = min(interval, max(run.interval, _pace.SAFETY_INTERVAL))
     state.fallback = trouble.kind if trouble else None
@@ -63,6 +67,10 @@ def defer(run: WorkerRun) -> NoReturn:
     sensor.defer(trigger=trigger, method_name="execute_complete", timeout=timeout)
 
 
+def _warn(run: WorkerRun, trouble: _troubles.Trouble, interval: float) -> None:
+    run.log.warning("%s, so a worker will poke every %g s. %s", trouble.cause, interval, trouble.cure)
+
+
 def _why_no_trigger_can_watch(run: WorkerRun) -> _troubles.Trouble | None:
     sensor = run.sensor
     if name := sensor._overrides("poke", *sensor._hook_attributes):
@@ -78,13 +86,15 @@ def _why_no_trigger_can_watch(run: WorkerRun) -> _troubles.Trouble | None:
 
 
 def _why_trigger_needs_help(run: WorkerRun) -> _troubles.Trouble | None:
+    if not _compat.triggerer_may_be_alive():
+        return _troubles.NO_TRIGGERER
     if run.error is None or run.reported is _troubles.UNREPORTED:
         return run.reported
     if run.sensor.silent_fail:
         return _troubles.SILENCED
     # An outage that the worker meets too is the trigger's to sit out, but a lasting fault of its own
     # would wake the task again at once.
-    return run.reported if run.state.fallback or not run.reported_outage else None
+    return run.reported if run.state.fallback or not run.event.get("outage_since") else None
 
 
 def _trigger(run: WorkerRun, **arguments: Any) -> BaseTrigger:
@@ -94,7 +104,7 @@ def _trigger(run: WorkerRun, **arguments: Any) -> BaseTrigger:
         trigger_class = triggers.SourceTrigger
         arguments["source_path"] = f"{sensor.source.__module__}:{sensor.source.__qualname__}"
     trigger: BaseTrigger = trigger_class(
-        condition=sensor._condition,
+        condition=sensor._stored_condition(),
         poke_interval=sensor.poke_interval if sensor._polls else 0.0,
         backoff_since=run.state.started_at if sensor.exponential_backoff and sensor._polls else None,
         max_wait=run.max_wait,

@@ -30,6 +30,7 @@ class TryState:
     fallback: str | None = None
     #: When this package's trigger last could not run at all.
     crashed_at: float | None = None
+    warned_of_folder: bool = False
 
     def save(self, context: Context) -> None:
         if ti := (context or {}).get("ti"):

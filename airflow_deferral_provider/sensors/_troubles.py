@@ -41,6 +41,12 @@ CRASHED = Trouble(
     "The trigger could not run",
     "Install this version of airflow-deferral-provider on every triggerer, and see the triggerer's log.",
 )
+NO_TRIGGERER = Trouble("no_triggerer", "No triggerer is running", "Start one with `airflow triggerer`.")
+FOREIGN = Trouble(
+    "foreign",
+    "The triggerer may not see the folder that this worker sees",
+    "Mount it at the same path on every triggerer, or pass deferrable=False.",
+)
 UNREPORTED = Trouble(
     "unreported",
     "No triggerer reported on this wait",

@@ -22,6 +22,7 @@ class AuditTableSensor(BaseDeferrableSensor):
     :param failure_states: the states that fail the task.
     :param order_by: a column; the matching row with its greatest value decides. Without it, a row in a
         success state wins over one in a failure state.
+    :param notify_channel: on PostgreSQL, a channel whose notifications make the trigger check at once.
     """
 
     template_fields: Sequence[str] = (
@@ -32,6 +33,7 @@ class AuditTableSensor(BaseDeferrableSensor):
         "success_states",
         "failure_states",
         "order_by",
+        "notify_channel",
     )
     template_fields_renderers = {"match": "json"}  # noqa: RUF012
     ui_color = "#7c7287"
@@ -48,6 +50,7 @@ class AuditTableSensor(BaseDeferrableSensor):
         success_states: Sequence[Any] = ("success",),
         failure_states: Sequence[Any] = (),
         order_by: str | None = None,
+        notify_channel: str | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -58,6 +61,7 @@ class AuditTableSensor(BaseDeferrableSensor):
         self.success_states = success_states
         self.failure_states = failure_states
         self.order_by = order_by
+        self.notify_channel = notify_channel
 
     def condition(self) -> dict[str, Any]:
         if not isinstance(self.match, Mapping) or not self.match:
@@ -84,6 +88,7 @@ class AuditTableSensor(BaseDeferrableSensor):
             "success_states": success,
             "failure_states": failure,
             "order_by": None if self.order_by is None else _arguments.text("order_by", self.order_by),
+            "notify_channel": _arguments.channel("notify_channel", self.notify_channel),
         }
 
     def describe(self) -> str:

@@ -68,6 +68,11 @@ class BaseDeferrableSensor(BaseSensorOperator):
         """The hook, as a subclass that overrides one of ``_hook_attributes`` builds it."""
         return None
 
+    def _stored_condition(self) -> dict[str, Any]:
+        """What the trigger is to watch."""
+        assert self._condition is not None
+        return self._condition
+
     def _result(self, value: Any, context: Context) -> Any:
         """What the task returns for the value that was found."""
         return value

@@ -55,5 +55,9 @@ class FileSensor(MatchingSensor):
             **self._match_rules(),
         }
 
+    def _stored_condition(self) -> dict[str, Any]:
+        # Without an answer there is no view, and an empty one matches no folder.
+        return {**super()._stored_condition(), "view": self._answer.details if self._answer else {}}
+
     def describe(self) -> str:
         return f"the file {self.filepath} on {self.fs_conn_id}"

@@ -30,9 +30,10 @@ class SqlSensor(BaseDeferrableSensor):
     :param selector: picks the value from the first row.
     :param fail_on_empty: fail when the query returns no rows.
     :param hook_params: arguments of the hook.
+    :param notify_channel: on PostgreSQL, a channel whose notifications make the trigger check at once.
     """
 
-    template_fields: Sequence[str] = ("sql", "hook_params", "parameters", "conn_id")
+    template_fields: Sequence[str] = ("sql", "hook_params", "parameters", "conn_id", "notify_channel")
     template_ext: Sequence[str] = (".hql", ".sql")
     template_fields_renderers = {"sql": "sql"}  # noqa: RUF012
     ui_color = "#7c7287"
@@ -51,6 +52,7 @@ class SqlSensor(BaseDeferrableSensor):
         selector: Callable[[Any], Any] = first_cell,
         fail_on_empty: bool = False,
         hook_params: Mapping[str, Any] | None = None,
+        notify_channel: str | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -62,6 +64,7 @@ class SqlSensor(BaseDeferrableSensor):
         self.selector = _arguments.function("selector", selector) or first_cell
         self.fail_on_empty = fail_on_empty
         self.hook_params = hook_params
+        self.notify_channel = notify_channel
 
     def _get_hook(self) -> Any:
         """The connection's hook. Subclasses of the official sensor override this."""
@@ -78,6 +81,7 @@ class SqlSensor(BaseDeferrableSensor):
             "parameters": _json.encode(self.parameters),
             "fail_on_empty": bool(self.fail_on_empty),
             "any_row": self._judges,
+            "notify_channel": _arguments.channel("notify_channel", self.notify_channel),
         }
 
     def describe(self) -> str:

@@ -21,8 +21,10 @@ class Answer(NamedTuple):
     #: Changes whenever what is there changes.
     fingerprint: str | None = None
     until: float | None = None
-    #: What the user's callable needs. Set on a worker only, and never stored.
+    #: What only the sensor needs, such as the input of the user's callable. Set on a worker only.
     details: Any = None
+    #: The triggerer may be looking at something other than what the worker sees.
+    foreign: bool = False
 
     @classmethod
     def found(cls, value: Any = None) -> Answer:

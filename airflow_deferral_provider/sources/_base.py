@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from airflow.providers.common.compat.sdk import Connection
 
     from airflow_deferral_provider._settings import Settings
+    from airflow_deferral_provider._watcher import Topics
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -40,6 +41,8 @@ class Source:
 
     #: The most requests in flight, where that is less than ``[deferral] max_concurrent_requests``.
     max_concurrency: ClassVar[int | None] = None
+    #: The least time between two rounds of checks that notifications bring on.
+    _push_gap: ClassVar[float] = 0.4
 
     def __init__(
         self,
@@ -138,6 +141,14 @@ class Source:
         else:
             await asyncio.gather(*(drain() for _ in range(min(len(results), self._concurrency))))
         return results
+
+    @staticmethod
+    def _topic(condition: Condition) -> Hashable | None:
+        """What :meth:`_listen` should listen for, where the backend can push."""
+        return None
+
+    async def _listen(self, topics: Topics) -> None:
+        """Notify topics until cancelled. After an error it is called again."""
 
     def _is_denied(self, error: BaseException) -> bool:
         """Whether a new client might be let in, though the connection has not changed."""

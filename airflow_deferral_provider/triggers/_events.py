@@ -1,4 +1,4 @@
-"""The two events that a trigger sends. Airflow stores and logs them, so they are small and hold no secret."""
+"""The events that a trigger sends. Airflow stores and logs them, so they are small and hold no secret."""
 
 from __future__ import annotations
 
@@ -21,6 +21,11 @@ def found(value: Any) -> dict[str, Any]:
 def recheck(error: str | None, outage_since: float | None) -> dict[str, Any]:
     """A worker should poke. ``error`` is why the trigger's last check had no answer, if it had none."""
     return {"version": VERSION, "status": "recheck", "error": error, "outage_since": outage_since}
+
+
+def doubt(fingerprint: str | None) -> dict[str, Any]:
+    """A recheck, because the trigger may not see what a worker does. It saw what has this fingerprint."""
+    return {**recheck(None, None), "foreign": True, "foreign_fingerprint": fingerprint}
 
 
 def _shrunk(value: Any) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import math
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -12,8 +13,12 @@ from airflow.providers.common.compat.connection import get_async_connection, get
 from airflow_deferral_provider._compat import CONNECTION_FIELDS, detach
 from airflow_deferral_provider._secrets import scrub
 from airflow_deferral_provider._settings import Settings
+from airflow_deferral_provider._watcher import Load, Topics
 from airflow_deferral_provider.sources._answer import Answer, Condition, Fault
 from airflow_deferral_provider.sources._base import Source
+from airflow_deferral_provider.triggers._metrics import Metrics
+
+log = logging.getLogger(__name__)
 
 #: A look-up costs Airflow 3 a tenth of a second, so these keep them rare.
 REFRESH_INTERVAL = 300.0
@@ -36,6 +41,8 @@ class SharedSource:
         self._renew_at = self._renewed_for_fault = -math.inf
         self._renewing = asyncio.Lock()
         self._refresh: asyncio.Task[None] | None = None
+        self._listener: asyncio.Task[None] | None = None
+        self._metrics = Metrics(source_class.__name__)
 
     @property
     def concurrency(self) -> int:
@@ -48,7 +55,10 @@ class SharedSource:
             # With a client in hand, checks go on during the look-up.
             if self._source is None:
                 await self._refresh
-        return None if self._source else self._fault
+        if self._source is None and self._fault is not None:
+            self._metrics.count_fault(self._fault)
+            return self._fault
+        return None
 
     def batch_key(self, condition: Condition) -> Hashable | None:
         assert self._source is not None
@@ -57,7 +67,50 @@ class SharedSource:
         except Exception:
             return None  # a malformed condition meets its error alone
 
+    def topic(self, condition: Condition) -> Hashable | None:
+        return self._source_class._topic(condition)
+
+    @property
+    def push_gap(self) -> float:
+        return self._source_class._push_gap
+
+    async def listen(self, topics: Topics) -> None:
+        """Keep the current source listening. Polling goes on regardless, so a failure is only logged."""
+        failures, warned_at = 0, -math.inf
+        while True:
+            began = self._now()
+            fault = await self._listen_until_it_ends(topics)
+            failures = 0 if self._now() - began > 30 else failures + 1
+            lasting = fault is not None and not fault.passing and failures > 3
+            if fault and failures > 3 and self._now() > warned_at + 3600:
+                warned_at = self._now()
+                log.warning(
+                    "No notifications from %s, so it is only polled: %s", self._conn_id, fault.message
+                )
+            await asyncio.sleep(60 if lasting else min(0.05 * 2 ** min(failures, 10), 5))
+
+    async def _listen_until_it_ends(self, topics: Topics) -> Fault | None:
+        if (source := self._source) is None:
+            return None
+        self._listener = asyncio.create_task(source._listen(topics))  # cancelled when the source is replaced
+        try:
+            await asyncio.wait([self._listener])
+        finally:
+            self._listener.cancel()
+            [error] = await asyncio.gather(self._listener, return_exceptions=True)
+        while isinstance(error, ExceptionGroup):
+            error = error.exceptions[0]
+        return source._fault(error) if isinstance(error, Exception) else None
+
+    def report(self, load: Load) -> None:
+        self._metrics.send(load)
+
     async def check(self, conditions: Sequence[Condition]) -> list[Answer | Fault]:
+        outcomes = await self._check(conditions)
+        self._metrics.count(outcomes)
+        return outcomes
+
+    async def _check(self, conditions: Sequence[Condition]) -> list[Answer | Fault]:
         source = self._source
         assert source is not None
         results = await source._answer(conditions)
@@ -69,12 +122,13 @@ class SharedSource:
             await self._renew_after_fault(source, any(map(source._is_denied, lasting)))
         if errors and self._source is not source:
             again = iter(
-                await self.check([c for c, r in zip(conditions, results, strict=True) if id(r) in errors])
+                await self._check([c for c, r in zip(conditions, results, strict=True) if id(r) in errors])
             )
             return [next(again) if isinstance(result, Exception) else result for result in results]
         return [faults[id(result)] if isinstance(result, Exception) else result for result in results]
 
     async def close(self) -> None:
+        self._metrics.send(Load(0, 0, 0.0))
         if self._refresh is not None:
             self._refresh.cancel()
             await asyncio.gather(self._refresh, return_exceptions=True)
@@ -116,6 +170,8 @@ class SharedSource:
             self._fault = source._fault(error)
         else:
             source, self._source = self._source, source
+            if self._listener is not None:
+                self._listener.cancel()
         finally:
             if source is not None:
                 await source._stop()

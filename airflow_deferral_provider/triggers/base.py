@@ -112,11 +112,17 @@ class ConditionTrigger(BaseTrigger):
         # If the worker got an answer and this triggerer never does, it may have no route: do not sit out
         # a whole max_outage before a worker looks.
         first_answer_by = math.inf if self.outage_since else time.time() + _pace.FALLBACK_INTERVAL
+        # An answer that may be about another folder is doubted, until one has proved to be about ours.
+        doubted: Answer | None = None
+        trusted = False
+        doubt_until = time.time() + max(self._interval(), _pace.SAFETY_INTERVAL)
         while True:
-            wake_at = self.recheck_at or math.inf
+            wake_at = min(self.recheck_at or math.inf, doubt_until if doubted else math.inf)
             if fault and self.outage_since is not None and not self.tolerate_faults:
                 wake_at = min(wake_at, self.outage_since + self.max_outage, first_answer_by)
             if time.time() >= wake_at:
+                if doubted and not fault:
+                    return _events.doubt(doubted.fingerprint)
                 return _events.recheck(fault.message if fault else None, self.outage_since)
 
             outcome = await wait.change(timeout=wake_at - time.time())
@@ -128,7 +134,11 @@ class ConditionTrigger(BaseTrigger):
             elif outcome is not None:
                 fault, first_answer_by = None, math.inf
                 await self._outage_is_over()
+                trusted = trusted or not outcome.foreign
+                doubted = None if trusted else outcome
                 if outcome.state != "not_yet" and outcome.fingerprint != self.rejected:
+                    if doubted:
+                        return _events.doubt(outcome.fingerprint)
                     decided = outcome.state == "found" and not self.confirm
                     return _events.found(outcome.value) if decided else _events.recheck(None, None)
 

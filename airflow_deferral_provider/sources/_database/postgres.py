@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from airflow_deferral_provider._watcher import Topics
     from airflow_deferral_provider.sources._base import Source
 
 _SERVER_SETTINGS = ("application_name", "options")
@@ -16,6 +17,8 @@ _TLS_OPTIONS = ("sslmode", "sslrootcert", "sslcert", "sslkey", "sslpassword")
 #: Options of libpq or the hook that asyncpg can do without.
 _IGNORED = ("connect_timeout", "keepalives", "tcp_user_timeout", "client_encoding", "cursor", "sqlalchemy_")
 _CLOSE_TIMEOUT = 2.0
+#: A listening connection that the network has dropped in silence is found out by a ping.
+PING_INTERVAL = 15.0
 
 
 def is_supported(connection: Any) -> bool:
@@ -62,6 +65,31 @@ class PostgresPool:
                 else:
                     await disconnect(connection)
 
+    async def listen(self, topics: Topics) -> None:
+        """LISTEN on each topic, on a connection of its own."""
+
+        def heard(connection: Any, pid: int, channel: str, payload: str) -> None:
+            topics.notify(channel)
+
+        connection = await asyncio.wait_for(self.connect(), PING_INTERVAL)
+        channels: set[str] = set()
+        try:
+            with topics.follow() as changes:
+                connection.add_termination_listener(lambda _: changes.set())
+                while not connection.is_closed():
+                    wanted = topics.current()
+                    async with asyncio.timeout(PING_INTERVAL):
+                        for channel in channels - wanted:
+                            await connection.remove_listener(channel, heard)
+                        for channel in wanted - channels:
+                            await connection.add_listener(channel, heard)
+                            topics.notify(channel)
+                    channels = wanted
+                    if not await changes.within(PING_INTERVAL):
+                        await connection.execute("SELECT", timeout=PING_INTERVAL)
+        finally:
+            await disconnect(connection)
+
     async def connect(self) -> Any:
         import asyncpg
 
@@ -83,7 +111,9 @@ class PostgresPool:
             except asyncpg.InvalidPasswordError:
                 raise
             except (asyncpg.InvalidAuthorizationSpecificationError, ConnectionError) as error:
-                if isinstance(error, ConnectionError) and "rejected SSL upgrade" not in str(error):
+                if "rejected SSL upgrade" in str(error):
+                    self._tls_choices = [False]  # no need to ask again for each connection
+                elif isinstance(error, ConnectionError):
                     raise
         return await asyncpg.connect(ssl=self._tls_choices[-1], **arguments)
 

@@ -1,11 +1,16 @@
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Hashable, Sequence
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from airflow_deferral_provider._errors import LastingFault
 from airflow_deferral_provider.sources._answer import Answer, Condition
 from airflow_deferral_provider.sources._base import Source, causes
+
+if TYPE_CHECKING:
+    from airflow_deferral_provider._watcher import Topics
 
 MAX_VALUE_BYTES = 1024 * 1024
 #: Keys in one round trip. redis-py builds and parses a pipeline without yielding to the loop.
@@ -19,6 +24,7 @@ class RedisSource(Source):
     """Condition: ``{"key", "read_value"}``."""
 
     max_concurrency = 2
+    _push_gap = 0.05  # a key may live for a fraction of a second
     _client: Any = None
 
     async def open(self) -> None:
@@ -68,6 +74,27 @@ class RedisSource(Source):
             _answer(condition["key"], *(next(replies) for _ in range(3 if condition["read_value"] else 1)))
             for condition in conditions
         ]
+
+    @staticmethod
+    def _topic(condition: Condition) -> Hashable:
+        return str(condition["key"])
+
+    async def _listen(self, topics: Topics) -> None:
+        from airflow_deferral_provider.sources._redis.push import Listener
+
+        client = self._client
+        if not self._is_cluster:
+            await Listener(client.connection_pool, topics, lambda key: True).run()
+            return
+        await client.initialize()
+        layout = {node.name for node in client.get_primaries()}
+        async with asyncio.TaskGroup() as tasks:
+            for node in client.get_primaries():
+                owns = partial(lambda name, key: client.get_node_from_key(key).name == name, node.name)
+                tasks.create_task(Listener(node, topics, owns).run())
+            while layout == {node.name for node in client.get_primaries()}:  # noqa: ASYNC110
+                await asyncio.sleep(5)
+            raise ConnectionResetError("the cluster's primaries have changed")
 
     def is_passing(self, error: BaseException) -> bool:
         if self._client is None:

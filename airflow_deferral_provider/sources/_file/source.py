@@ -1,0 +1,81 @@
+from __future__ import annotations
+
+import errno
+import os
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from airflow_deferral_provider.sources._answer import Answer, Condition
+from airflow_deferral_provider.sources._base import Source
+from airflow_deferral_provider.sources._file import view
+from airflow_deferral_provider.sources._file.paths import expand, files_at
+from airflow_deferral_provider.sources._matches import Matches, answer_for
+
+if TYPE_CHECKING:
+    from airflow_deferral_provider._watcher import Topics
+
+# Whoever writes a folder often opens it to others last, and network file systems come and go.
+_PASSING = (errno.EACCES, errno.EIO, errno.ESTALE, errno.ENOTCONN, errno.EMFILE, errno.ENFILE)
+
+
+class FileSource(Source):
+    """Condition: ``{"filepath", "recursive"}``, the rules of ``Matches``, and the worker's ``"view"``."""
+
+    async def open(self) -> None:
+        self._base: str = self.connection.extra_dejson.get("path") or ""
+
+    def batch_key(self, condition: Condition) -> Hashable | None:
+        # A walk through a whole tree must not hold up the quick looks.
+        return None if condition["recursive"] and "**" in condition["filepath"] else "quick"
+
+    async def check_many(self, conditions: Sequence[Condition]) -> Sequence[Answer | Exception]:
+        async with self.request():
+            return await self.in_thread(self._look_at_all, conditions)
+
+    def _look_at_all(self, conditions: Sequence[Condition]) -> list[Answer | Exception]:
+        results: list[Answer | Exception] = []
+        shared: dict[Hashable, bool] = {}  # most waits are on a few folders
+
+        def is_foreign(pattern: str, seen: dict[str, Any]) -> bool:
+            folder = view.folder_of(pattern, seen)
+            if (key := (folder, *seen.values())) not in shared:
+                shared[key] = view.is_shared(folder, seen)
+            return not shared[key]
+
+        for condition in conditions:
+            try:
+                pattern = os.path.join(self._base, condition["filepath"])
+                answer = _look(pattern, condition)
+                if self._on_worker:
+                    answer = answer._replace(details=view.describe(pattern))
+                elif "view" in condition and is_foreign(pattern, condition["view"]):
+                    answer = answer._replace(foreign=True)
+                results.append(answer)
+            except Exception as error:
+                results.append(error)
+        return results
+
+    def is_passing(self, error: BaseException) -> bool:
+        return (isinstance(error, OSError) and error.errno in _PASSING) or super().is_passing(error)
+
+    @staticmethod
+    def _topic(condition: Condition) -> Hashable:
+        return condition["filepath"], condition["recursive"]
+
+    async def _listen(self, topics: Topics) -> None:
+        from airflow_deferral_provider.sources._file.push import Listener
+
+        await Listener(self, self._base, topics).run()
+
+
+def _look(pattern: str, condition: Condition) -> Answer:
+    matches = Matches(condition)
+    for path in expand(pattern, condition["recursive"]):
+        for name, status in files_at(path):
+            matches.add(path, name, status.st_size, status.st_mtime)
+            if not condition.get("scan_all"):
+                break
+        if matches.enough:
+            break
+    matches.listed.sort()
+    return answer_for(condition, {pattern: matches})
