@@ -4,9 +4,9 @@ import argparse
 import resource
 import sys
 
-from . import loop, report, triggerer
+from . import chaos, loop, report, triggerer
 
-LEVELS = {"loop": loop, "triggerer": triggerer}
+LEVELS = {"loop": loop, "triggerer": triggerer, "chaos": chaos}
 
 
 def main() -> int:
