@@ -8,10 +8,20 @@ from dev.harness.airflow import Airflow
 from dev.harness.servers import Moto, Postgres, Redis
 
 DAGS = Path(__file__).with_name("dags")
+FAULT_DAGS = Path(__file__).with_name("fault_dags")
 LOGICAL_DATE = datetime(2025, 3, 4, tzinfo=UTC)
 DEFERRED_ONCE = ["running", "deferred", "running", "success"]
 POKED = ["running", "success"]
 POLLING_SENSORS = ("s3", "audit", "sql", "redis", "file")
+
+
+def wait_for_log(run, task_id, text):
+    """A task's last lines may be written after its state."""
+    try:
+        run.airflow.wait(lambda: text in run.log(task_id), f"{text!r} in the log of {task_id}", timeout=20)
+    except TimeoutError as error:
+        error.add_note(run.log(task_id)[-6000:])
+        raise
 
 
 class World:
@@ -23,13 +33,17 @@ class World:
         postgres.execute("CREATE TABLE load_audit (table_name text, partition_date date, status text)")
         stack.callback(postgres.execute, "DROP TABLE load_audit")
 
-    def airflow(self, *dags, **env):
-        connections = {
+    @property
+    def connections(self):
+        return {
             "aws_default": self.moto.connection(),
             "warehouse": self.postgres.connection(),
             "redis_default": self.redis.connection(),
             "fs_default": {"conn_type": "fs", "extra": {"path": str(self.files)}},
         }
+
+    def airflow(self, *dags, connections=None, **env):
+        connections = self.connections if connections is None else connections
         return Airflow(
             self.postgres, dags, connections, {"AIRFLOW__SCHEDULER__USE_JOB_SCHEDULE": "False", **env}
         )
