@@ -80,6 +80,20 @@ def triggerer_may_be_alive() -> bool:
         return True
 
 
+def event_trigger_class() -> Any:
+    """The base of asset watchers, or a stand-in for them to refuse with."""
+    return _load("airflow.triggers.base", "BaseEventTrigger" if AIRFLOW >= (3, 0) else "BaseTrigger")
+
+
+def asset_stores(accessors: Any) -> list[Any]:
+    """One state store for each asset of a watcher: equal watchers share a trigger, and Airflow lists none."""
+    return [*getattr(accessors, "_by_name", {}).values()] or [accessors]
+
+
+def get_fs(scheme: str, conn_id: str | None) -> Any:
+    return _load("airflow.sdk.io" if AIRFLOW >= (3, 1) else "airflow.io", "get_fs")(scheme, conn_id)
+
+
 def detach(connection: Connection, extra: dict[str, Any]) -> Connection:
     """A connection that is safe to use anywhere: on Airflow 3, ``extra_dejson`` calls the supervisor."""
     if AIRFLOW < (3, 0):

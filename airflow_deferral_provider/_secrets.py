@@ -22,7 +22,23 @@ def masked(value: Any) -> Any:
 def can_store(name: str, value: Any) -> bool:
     """Whether a named value is plain JSON with no secret in it."""
     # An id is no secret, though the password "postgres" gets "postgres_default" masked.
-    return is_plain(value) and (name.endswith("conn_id") or masked({name: value}) == {name: value})
+    if not is_plain(value):
+        return False
+    return name.endswith("conn_id") or (masked({name: value}) == {name: value} and not _names_a_secret(value))
+
+
+def _names_a_secret(value: Any) -> bool:
+    """Finds what the masker overlooks: an X-Api-Key header before Airflow 3.2, a cookie, a token in a URL."""
+    if isinstance(value, list):
+        return any(map(_names_a_secret, value))
+    if isinstance(value, dict):
+        return any((item and _is_sensitive(name)) or _names_a_secret(item) for name, item in value.items())
+    return isinstance(value, str) and any(map(_is_sensitive, re.findall(r"(?:^|[?&])([\w-]+)=", value)))
+
+
+def _is_sensitive(name: str) -> bool:
+    name = name.lower().replace("-", "_")
+    return name in ("auth", "cookie", "cookies") or masked({name: "x"}) != {name: "x"}
 
 
 def scrub(message: str, connection: Connection | None) -> str:
@@ -34,7 +50,7 @@ def scrub(message: str, connection: Connection | None) -> str:
         for name, text in sorted(parts, key=lambda part: -len(part[1] or "")):
             if text:
                 message = re.sub(rf"(?<!\w){re.escape(text)}(?!\w)", f"<{name}>".replace("\\", ""), message)
-    return str(masked(message))
+    return str(masked(re.sub(r"(://[^\s?]*\?)[^\s'\"]+", r"\1...", message)))  # a query may hold a token
 
 
 def _strings(name: str, value: Any) -> Iterator[tuple[str, str]]:

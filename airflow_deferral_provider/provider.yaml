@@ -8,6 +8,8 @@ integrations:
   - {integration-name: Amazon S3, tags: [aws]}
   - {integration-name: SQL, tags: [software]}
   - {integration-name: Redis, tags: [software]}
+  - {integration-name: HTTP, tags: [protocol]}
+  - {integration-name: Object storage, tags: [software]}
   - {integration-name: Standard, tags: [apache]}
 
 sensors:
@@ -17,11 +19,20 @@ sensors:
     python-modules: [airflow_deferral_provider.sensors.audit_table, airflow_deferral_provider.sensors.sql]
   - integration-name: Redis
     python-modules: [airflow_deferral_provider.sensors.redis]
+  - integration-name: HTTP
+    python-modules: [airflow_deferral_provider.sensors.http]
+  - integration-name: Object storage
+    python-modules: [airflow_deferral_provider.sensors.object_storage]
   - integration-name: Standard
     python-modules:
       - airflow_deferral_provider.sensors.base
+      - airflow_deferral_provider.sensors.check
       - airflow_deferral_provider.sensors.date_time
       - airflow_deferral_provider.sensors.file
+
+operators:
+  - integration-name: HTTP
+    python-modules: [airflow_deferral_provider.operators.http_job]
 
 triggers:
   - integration-name: Amazon S3
@@ -30,9 +41,15 @@ triggers:
     python-modules: [airflow_deferral_provider.triggers.audit_table, airflow_deferral_provider.triggers.sql]
   - integration-name: Redis
     python-modules: [airflow_deferral_provider.triggers.redis]
+  - integration-name: HTTP
+    python-modules: [airflow_deferral_provider.triggers.http]
+  - integration-name: Object storage
+    python-modules: [airflow_deferral_provider.triggers.object_storage]
   - integration-name: Standard
     python-modules:
+      - airflow_deferral_provider.triggers.arrivals
       - airflow_deferral_provider.triggers.base
+      - airflow_deferral_provider.triggers.check
       - airflow_deferral_provider.triggers.date_time
       - airflow_deferral_provider.triggers.file
 

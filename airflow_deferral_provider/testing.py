@@ -157,6 +157,7 @@ class SensorRun:
                 value = run(task, context)
         except TaskDeferred as deferral:
             classpath, arguments = deferral.trigger.serialize()
+            _stored("the condition", getattr(task, "_condition", None))  # in Airflow, workers would poke
             self.triggers.append((classpath, _stored("the trigger's arguments", arguments)))
             self.state, self._pause = "deferred", deferral
         except _compat.reschedule_exception() as reschedule:

@@ -9,7 +9,9 @@ from pathlib import Path
 import pytest
 
 from airflow_deferral_provider import sensors
+from dev.harness.api import Api
 from dev.harness.proxy import Proxy
+from tests import checks
 from tests.support import make, unique
 
 ROOT = Path(__file__).parent.parent
@@ -275,6 +277,65 @@ class File(Backend):
         assert value == [str(self.folder / "data.csv")]
 
 
+class ObjectStorage(Minio):
+    sensor_class, subject, conn_argument = sensors.ObjectStorageSensor, "path", "conn_id"
+    broken = ({"path": "s3://no-such-bucket/in/*.csv"}, "no-such-bucket")
+
+    def set_up(self):
+        super().set_up()
+        self.arguments = {"conn_id": self.arguments["aws_conn_id"], "path": f"s3://{self.name}/in/*.csv"}
+
+    def check(self, value):
+        assert [(v["path"], v["size"]) for v in value] == [(f"s3://{self.name}/in/data.csv", 3)]
+
+
+class Http(Backend):
+    sensor_class, subject, conn_argument = sensors.HttpSensor, "endpoint", "http_conn_id"
+    broken = ({"endpoint": "forbidden"}, "403")
+
+    def set_up(self):
+        conn_id = self.connect(self.fixture("stack").enter_context(Api()))
+        self.server.reply("/forbidden", 403)
+        self.arguments = {"http_conn_id": conn_id, "endpoint": "ready"}
+
+    def arrive(self):
+        self.server.reply("/ready", 200, "the body")
+
+    def remove(self):
+        self.server.reply("/ready", 404)
+
+    def check(self, value):
+        assert value == {"status_code": 200}
+
+
+class Check(File):
+    sensor_class, subject = sensors.CheckSensor, "check_kwargs"
+    broken = ({"check_kwargs": {"typo": 1}}, "typo")
+
+    def set_up(self):
+        self.folder = self.fixture("tmp_path")
+        self.arguments = {"check": checks.size_of, "check_kwargs": {"path": str(self.folder / "data.csv")}}
+
+    def check(self, value):
+        assert value == 3
+
+
+class Custom(Redis):
+    """A user's own source and sensor."""
+
+    sensor_class = checks.QueueSensor
+
+    def set_up(self):
+        super().set_up()
+        del self.arguments["read_value"]
+
+    def arrive(self):
+        self.client.rpush(self.name, "a", "b")
+
+    def check(self, value):
+        assert value == 2
+
+
 class Clock(Backend):
     """Its moment is an hour away; arriving sets the wall clock on by that much."""
 
@@ -293,6 +354,6 @@ class Clock(Backend):
 
 
 AUDIT_TABLES = [PostgresAudit, SqliteAudit, MariaAudit]
-ON_A_SERVER = [S3, PostgresAudit, PostgresSql, Redis, MariaAudit, MariaSql]
-WITH_A_CONNECTION = [*ON_A_SERVER, SqliteAudit, SqliteSql, File, RedisCluster]
-ALL = [*WITH_A_CONNECTION, Clock]
+ON_A_SERVER = [S3, PostgresAudit, PostgresSql, Redis, Http, MariaAudit, MariaSql]
+WITH_A_CONNECTION = [*ON_A_SERVER, SqliteAudit, SqliteSql, File, RedisCluster, ObjectStorage, Custom]
+ALL = [*WITH_A_CONNECTION, Clock, Check]

@@ -178,3 +178,13 @@ def no_timed_blocking_check(monkeypatch):
     from airflow_deferral_provider.testing import SensorRun
 
     monkeypatch.setitem(SensorRun.__init__.__kwdefaults__, "max_block", 3600)
+
+
+def pytest_collection_modifyitems(config, items):
+    from airflow_deferral_provider._compat import AIRFLOW
+
+    if AIRFLOW < (3, 3):
+        config.hook.pytest_deselected(
+            items=[item for item in items if item.get_closest_marker("airflow_3_3")]
+        )
+        items[:] = [item for item in items if not item.get_closest_marker("airflow_3_3")]

@@ -72,7 +72,7 @@ def on(*backends):
 
 
 def answered():
-    """Whether there are waits on this loop, and each has had an answer."""
+    """The last answers of the waits on this loop; empty until each has had one."""
     entries = [entry for group in Watcher.current().groups.values() for entry in group.entries.values()]
     outcomes = [wait._last for entry in entries for wait in entry.waits]
-    return outcomes and all(outcome and not outcome.is_fault for outcome in outcomes)
+    return outcomes if all(outcome and not outcome.is_fault for outcome in outcomes) else []

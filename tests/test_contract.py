@@ -75,8 +75,10 @@ def test_there_is_a_last_check_at_the_deadline(backend, mode, wall_clock):
 
 @on(*ALL)
 def test_deadline_and_condition_stay_those_of_the_first_run(backend, wall_clock):
-    first = str(backend.arguments[backend.subject])
-    run = defer(backend.sensor(**{backend.subject: "{{ it }}"}, timeout=1000), context={"it": first})
+    first, template = backend.arguments[backend.subject], "{{ it }}"
+    if isinstance(first, dict):
+        first, template = first["path"], {"path": template}
+    run = defer(backend.sensor(**{backend.subject: template}, timeout=1000), context={"it": str(first)})
     run.context["it"] = "something_else"
     wall_clock.advance(600)
     assert run.resume_without_event().state == "deferred"
@@ -147,7 +149,7 @@ def test_bad_credentials_fail_at_once_and_show_nothing_of_the_connection(backend
     assert "127.0.0.1" not in message
 
 
-@on(*ALL)
+@on(*(backend for backend in ALL if backend not in (backends.Check, backends.Custom)))
 @pytest.mark.parametrize("rendered", ["", " ", None])
 def test_an_argument_that_renders_to_nothing_fails_at_once(backend, mode, rendered):
     sensor = backend.sensor(**mode, **{backend.subject: "{{ it }}"}, soft_fail=True)

@@ -1,3 +1,4 @@
+import importlib
 import re
 import runpy
 from datetime import UTC, datetime
@@ -15,6 +16,7 @@ EXAMPLES = sorted(ROOT.glob("docs/examples/*.py"))
 BLOCKS = [
     pytest.param(block, id=f"{page.name}-{n}")
     for page in PAGES
+    if page.name != "asset-watchers.md"
     for n, block in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
 ]
 
@@ -43,12 +45,26 @@ def test_example_dags_load_and_the_docs_point_to_them(path, built):
 def test_code_in_the_docs_builds_valid_conditions(block, built):
     with DAG("docs"):
         exec("from airflow_deferral_provider.sensors import *\n" + block, {"__name__": "example"})
-    assert built
+    assert built or "def test_" in block
     for sensor in built:
         sensor.render_template_fields(
             {"ds": "2024-01-31", "data_interval_end": datetime(2024, 2, 1, tzinfo=UTC)}
         )
         assert is_plain(sensor.condition())
+
+
+@pytest.mark.airflow_3_3
+def test_the_asset_watcher_in_the_docs_loads():
+    [block] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/asset-watchers.md").read_text(), re.DOTALL)
+    exec(block, namespace := {"__name__": "example"})
+    assert namespace["exports"].watchers[0].trigger.serialize()[1]["bucket_key"]
+
+
+def test_the_custom_sensor_in_the_docs_passes_its_own_test(tmp_path, monkeypatch):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL)
+    (tmp_path / "lock_files.py").write_text(blocks[1])
+    monkeypatch.syspath_prepend(tmp_path)
+    importlib.import_module("lock_files").test_it_waits_for_the_lock_to_go(tmp_path)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -36,7 +36,7 @@ async def test_a_server_that_is_killed_and_restarted(backend, logs):
     backend.check(run.resume(await event).value)
 
 
-@on(*RESTARTABLE, *ON_MARIADB)
+@on(*RESTARTABLE, *ON_MARIADB, backends.Http)
 @pytest.mark.parametrize("fault", ["hang", "reset"])
 async def test_a_server_that_never_answers_or_resets_mid_reply(backend, fault, configure, logs):
     configure(request_timeout=1)
@@ -50,7 +50,7 @@ async def test_a_server_that_never_answers_or_resets_mid_reply(backend, fault, c
     backend.check(run.resume(await event).value)
 
 
-@on(backends.Minio)
+@on(backends.Minio, backends.Http)
 async def test_throttling(backend, logs):
     run, event = await waiting(backend)
     with backend.proxy.failing("throttle"):

@@ -12,6 +12,7 @@ from tests import backends
 from tests.support import make
 
 OFFICIAL = {
+    "HttpSensor": "http.sensors.http",
     "S3KeySensor": "amazon.aws.sensors.s3",
     "SqlSensor": "common.sql.sensors.sql",
     "DateTimeSensor": "standard.sensors.date_time",
@@ -93,6 +94,14 @@ CASES = [
             (sql("SELEKT", never_fail=True), "skipped"),
         ]
     ],
+    (backends.Http, {}, "success"),
+    (backends.Http, {"endpoint": "absent"}, "timeout"),
+    (backends.Http, {"endpoint": "forbidden", "soft_fail": True}, "failed"),
+    (backends.Http, {"endpoint": "forbidden", "response_error_codes_allowlist": ["403"]}, "timeout"),
+    (backends.Http, {"endpoint": "absent", "response_error_codes_allowlist": []}, "failed"),
+    (backends.Http, {"endpoint": "absent", "extra_options": {"check_response": False}}, "success"),
+    (backends.Http, {"response_check": lambda response: response.text == "the body"}, "success"),
+    (backends.Http, {"response_check": lambda response: not response.ok}, "timeout"),
     (backends.Redis, {}, "success"),
     (backends.Redis, {"key": "t*"}, "timeout"),
     (backends.File, {}, "success"),

@@ -12,7 +12,7 @@ import jsonschema
 import pytest
 
 import airflow_deferral_provider as package
-from airflow_deferral_provider import sensors, triggers
+from airflow_deferral_provider import operators, sensors, triggers
 from airflow_deferral_provider._errors import LastingFault
 from airflow_deferral_provider._settings import Settings
 from tests import backends
@@ -21,17 +21,29 @@ from tests.support import fails
 ROOT = Path(__file__).parent.parent
 NAME = package.__name__
 INFO = package.get_provider_info()
-CLIENTS = ["aiobotocore", "botocore", "boto3", "asyncpg", "psycopg", "psycopg2", "redis"]
+CLIENTS = [
+    "aiobotocore",
+    "botocore",
+    "boto3",
+    "asyncpg",
+    "psycopg",
+    "psycopg2",
+    "redis",
+    "aiohttp",
+    "jmespath",
+]
 
 PUBLIC = {
     "": ["__version__", "get_provider_info"],
     ".sensors": [
-        "AuditTableSensor", "BaseDeferrableSensor", "DateTimeSensor", "FileSensor", "RedisKeySensor",
-        "S3KeySensor", "SqlSensor",
+        "AuditTableSensor", "BaseDeferrableSensor", "CheckSensor", "DateTimeSensor", "FileSensor",
+        "HttpSensor", "ObjectStorageSensor", "RedisKeySensor", "S3KeySensor", "SqlSensor",
     ],
+    ".operators": ["HttpJobOperator"],
     ".triggers": [
-        "AuditTableTrigger", "DateTimeTrigger", "FileTrigger", "RedisKeyTrigger", "S3KeyTrigger",
-        "SourceTrigger", "SqlTrigger",
+        "AuditTableTrigger", "CheckTrigger", "DateTimeTrigger", "FileTrigger", "HttpTrigger",
+        "NewAuditRowTrigger", "NewFileTrigger", "NewS3ObjectTrigger", "ObjectStorageTrigger",
+        "RedisKeyTrigger", "S3KeyTrigger", "SourceTrigger", "SqlTrigger",
     ],
     ".sources": ["Answer", "Source"],
     ".testing": ["SensorRun", "run_sensor"],
@@ -52,7 +64,9 @@ def test_the_manifest_fits_airflows_schema():
     assert INFO["versions"][0] == package.__version__
 
 
-@pytest.mark.parametrize(("section", "module"), [("sensors", sensors), ("triggers", triggers)])
+@pytest.mark.parametrize(
+    ("section", "module"), [("sensors", sensors), ("operators", operators), ("triggers", triggers)]
+)
 def test_the_manifest_lists_the_code(section, module):
     listed = {name for entry in INFO[section] for name in entry["python-modules"]}
     assert listed == {getattr(module, name).__module__ for name in module.__all__}
@@ -101,6 +115,8 @@ print(len([importlib.import_module(name) for name in {modules}]))
         (backends.PostgresSql, "airflow.providers.postgres.hooks.postgres", "postgres"),
         (backends.SqliteSql, "airflow.providers.common.sql.hooks.sql", "sql"),
         (backends.Redis, "redis.asyncio", "redis"),
+        (backends.Http, "jmespath", "http"),
+        (backends.ObjectStorage, "s3fs", "s3fs"),
     ],
     indirect=["backend"],
 )
@@ -124,3 +140,11 @@ def test_imports_point_one_way(layer, forbidden):
     imported = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
     assert imported
     assert [name for name in imported if name.startswith(forbidden)] == []
+
+
+@pytest.mark.slow
+def test_a_dag_file_loads_no_source_trigger_or_client():
+    loaded = python(f"import sys, {NAME}.sensors; print(*sys.modules)").split()
+    assert f"{NAME}.sensors.s3" in loaded
+    heavy = (f"{NAME}.sources", f"{NAME}.triggers", "aiobotocore", "botocore", "aiohttp", "watchfiles")
+    assert [name for name in loaded if name.startswith(heavy)] == []

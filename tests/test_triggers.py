@@ -23,6 +23,9 @@ def no_blocking():
     with blockbuster_ctx() as guard:
         for function in guard.functions.values():
             function.can_block_in("_s3/client.py", "make_client")  # a thread with a loop of its own
+            function.can_block_in("fsspec/asyn.py", "_runner").can_block_in(
+                "_object_storage.py", "_look"
+            )  # likewise
         yield
 
 
@@ -49,7 +52,7 @@ def test_parameters_survive_being_stored(value):
     assert _json.is_plain(_json.readable(value))
 
 
-@on(*WITH_A_CONNECTION)
+@on(*WITH_A_CONNECTION, backends.Check)
 async def test_a_trigger_never_blocks_the_loop(backend):
     run = defer(backend.sensor())
     backend.arrive()

@@ -8,6 +8,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, Generic
 
 from airflow_deferral_provider._pace import after_faults
@@ -39,7 +40,7 @@ class Group(Generic[OutcomeT]):
         self._schedule = Schedule[OutcomeT]()
         #: Batches that are due, and since when. It is not empty only while there are runners.
         self._queue: deque[tuple[float, list[Entry[OutcomeT]]]] = deque()
-        self._topics = Topics(lambda entry: self._hasten(entry, self._next_push()))
+        self._topics = Topics(self._notify)
         #: The time of the latest round of notified checks, past or planned, and of the earliest next one.
         self._push_at = self._push_again_at = -math.inf
         self._lateness = 0.0
@@ -61,10 +62,12 @@ class Group(Generic[OutcomeT]):
         else:
             self._hasten(entry, soon)
         entry.waits.append(wait)
+        wait.hasten = partial(self._notify, entry)
         return entry
 
     def leave(self, entry: Entry[OutcomeT], wait: Wait[OutcomeT]) -> None:
         entry.waits.remove(wait)
+        wait.hasten = None
         if not entry.waits:
             del self.entries[entry.key]
             self._schedule.remove(entry)
@@ -176,6 +179,9 @@ class Group(Generic[OutcomeT]):
         interval = after_faults(min(wait.interval() for wait in entry.waits), entry.faults)
         # Counted from the check's start, one that ran past a grid line does not miss a whole round.
         return next_on_grid(self._now() if entry.faults else began, interval)
+
+    def _notify(self, entry: Entry[OutcomeT]) -> None:
+        self._hasten(entry, self._next_push())
 
     def _next_push(self) -> float:
         """Soon after a lone notification; in a storm, one round after another at a fixed pace."""

@@ -24,10 +24,12 @@ OutcomeT = TypeVar("OutcomeT", bound=Outcome)
 class Wait(Generic[OutcomeT]):
     """Hears only of changes, so a trigger sleeps through any number of checks that say "not yet"."""
 
-    __slots__ = ("_changes", "_crash", "_last", "_sleeper", "interval")
+    __slots__ = ("_changes", "_crash", "_last", "_sleeper", "hasten", "interval")
 
     def __init__(self, interval: Callable[[], float]) -> None:
         self.interval = interval
+        #: Set by the group: makes the condition due.
+        self.hasten: Callable[[], None] | None = None
         self._last: OutcomeT | None = None
         self._changes: list[OutcomeT] = []
         self._crash: BaseException | None = None
@@ -48,6 +50,12 @@ class Wait(Generic[OutcomeT]):
         if self._crash is not None:
             raise RuntimeError(f"the watcher stopped: {self._crash!r}") from self._crash
         return None
+
+    def ask_again(self) -> None:
+        """Have the condition checked now, and hear the outcome even if it has not changed."""
+        self._last = None
+        if self.hasten:
+            self.hasten()
 
     def deliver(self, outcome: OutcomeT) -> None:
         if outcome != self._last:

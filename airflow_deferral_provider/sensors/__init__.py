@@ -2,8 +2,11 @@
 
 from airflow_deferral_provider.sensors.audit_table import AuditTableSensor
 from airflow_deferral_provider.sensors.base import BaseDeferrableSensor
+from airflow_deferral_provider.sensors.check import CheckSensor
 from airflow_deferral_provider.sensors.date_time import DateTimeSensor
 from airflow_deferral_provider.sensors.file import FileSensor
+from airflow_deferral_provider.sensors.http import HttpSensor
+from airflow_deferral_provider.sensors.object_storage import ObjectStorageSensor
 from airflow_deferral_provider.sensors.redis import RedisKeySensor
 from airflow_deferral_provider.sensors.s3 import S3KeySensor
 from airflow_deferral_provider.sensors.sql import SqlSensor
@@ -11,8 +14,11 @@ from airflow_deferral_provider.sensors.sql import SqlSensor
 __all__ = [
     "AuditTableSensor",
     "BaseDeferrableSensor",
+    "CheckSensor",
     "DateTimeSensor",
     "FileSensor",
+    "HttpSensor",
+    "ObjectStorageSensor",
     "RedisKeySensor",
     "S3KeySensor",
     "SqlSensor",

@@ -6,7 +6,12 @@ import asyncio
 import contextvars
 from typing import Any
 
-from airflow.providers.common.compat.sdk import AirflowNotFoundException, BaseHook
+from airflow.providers.common.compat.sdk import (
+    AirflowFailException,
+    AirflowNotFoundException,
+    AirflowSkipException,
+    BaseHook,
+)
 
 from airflow_deferral_provider._compat import detach
 from airflow_deferral_provider._errors import LastingFault, PassingFault
@@ -57,6 +62,8 @@ def check_once(source_class: type[Source], connection: Any, condition: Condition
         ).result()
     finally:
         thread.shutdown()
+    if isinstance(result, AirflowSkipException | AirflowFailException):  # a user's check has decided
+        raise result
     if isinstance(result, Exception):
         raise source._fault(result).as_error(result.__traceback__) from None
     return result

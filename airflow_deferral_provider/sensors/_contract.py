@@ -20,6 +20,7 @@ from airflow.providers.common.compat.sdk import (
 
 from airflow_deferral_provider import _compat, _json, _pace
 from airflow_deferral_provider._errors import LastingFault, PassingFault
+from airflow_deferral_provider._quiet import Quiet
 from airflow_deferral_provider._secrets import can_store, masked
 from airflow_deferral_provider._settings import Settings
 from airflow_deferral_provider.sensors import _troubles
@@ -67,6 +68,7 @@ class WorkerRun:
             # While workers get answers, an outage in the triggerer is not the source's.
             if "outage_since" in event and not self.state.fallback:
                 self.state.outage_since = event["outage_since"]
+            self.sensor._seen = event.get("seen") or self.sensor._seen
             self.event, self.reported = event, _troubles.reported_by(event)
             return self._wait()
 
@@ -78,7 +80,7 @@ class WorkerRun:
     def _restore_try(self) -> None:
         """Go back to the first run's deadline and arguments: Airflow has rendered the templates afresh."""
         if state := TryState.load(self.context):
-            self.sensor._state = state
+            self.sensor._state, self.sensor._seen = state, state.seen
             for name, value in state.arguments.items():
                 setattr(self.sensor, name, _json.decode(value))
         else:  # somebody has deleted the XCom
@@ -88,8 +90,8 @@ class WorkerRun:
     def _value_in(self, event: dict[str, Any]) -> Any:
         if not event["complete"]:
             try:
-                if result := self.sensor.poke(self.context):
-                    return _value_of(result)
+                if (answer := self.sensor._ask()).state == "found":
+                    return answer.value
             except (PassingFault, LastingFault) as fault:
                 self.log.warning("%s", fault)
             self.log.warning(
@@ -175,7 +177,8 @@ class WorkerRun:
 
     def _pause(self, faults: int) -> None:
         wake_at = max(time.time() + _pace.after_faults(self.interval, faults), self.held_until)
-        wake_at = min(wake_at, self.state.deadline)
+        quiet_at = Quiet(self.sensor._quiet_period, self.sensor._seen).ends_at
+        wake_at = min(wake_at, self.state.deadline, quiet_at if quiet_at > time.time() else math.inf)
         if self.sensor.reschedule:
             # A task that runs again at once meets the same race in the scheduler as one that resumes at once.
             wake_at = max(wake_at, time.time() + self.settings.min_deferral)

@@ -43,6 +43,7 @@ def defer(run: WorkerRun) -> NoReturn:
     elif rejected:
         interval = min(interval, max(run.interval, _pace.SAFETY_INTERVAL))
     state.fallback = trouble.kind if trouble else None
+    state.seen = sensor._seen
     state.save(run.context)
 
     now, held_until = time.time(), run.held_until
@@ -76,7 +77,7 @@ def _why_no_trigger_can_watch(run: WorkerRun) -> _troubles.Trouble | None:
     if name := sensor._overrides("poke", *sensor._hook_attributes):
         return _troubles.overridden(sensor, name)
     if sensor._condition is None:
-        return _troubles.SILENCED
+        return _troubles.NOTHING_TO_WATCH
     for name, value in sensor._condition.items():
         if not can_store(name, value):
             return _troubles.unstorable(name)
@@ -100,7 +101,7 @@ def _why_trigger_needs_help(run: WorkerRun) -> _troubles.Trouble | None:
 def _trigger(run: WorkerRun, **arguments: Any) -> BaseTrigger:
     sensor = run.sensor
     trigger_class = getattr(triggers, sensor._trigger_name)
-    if getattr(trigger_class, "source", None) is not sensor.source:
+    if hasattr(sensor, "source"):
         trigger_class = triggers.SourceTrigger
         arguments["source_path"] = f"{sensor.source.__module__}:{sensor.source.__qualname__}"
     trigger: BaseTrigger = trigger_class(
@@ -108,6 +109,9 @@ def _trigger(run: WorkerRun, **arguments: Any) -> BaseTrigger:
         poke_interval=sensor.poke_interval if sensor._polls else 0.0,
         backoff_since=run.state.started_at if sensor.exponential_backoff and sensor._polls else None,
         max_wait=run.max_wait,
+        quiet_period=sensor._quiet_period,
+        seen=sensor._seen,
+        check_after=run.held_until if sensor._polls else 0.0,
         confirm=sensor._judges,
         outage_since=run.state.outage_since,
         max_outage=run.settings.max_outage,

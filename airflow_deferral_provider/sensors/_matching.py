@@ -1,9 +1,12 @@
 from __future__ import annotations
 
+from collections.abc import Sequence
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
 from airflow.providers.common.compat.sdk import conf
 
+from airflow_deferral_provider import _arguments
 from airflow_deferral_provider.sensors.base import BaseDeferrableSensor
 
 if TYPE_CHECKING:
@@ -16,11 +19,47 @@ def _list_limit() -> int:
 
 
 class MatchingSensor(BaseDeferrableSensor):
-    """What the sensors that return a list of files or objects have in common."""
+    """
+    What the sensors that return a list of files or objects have in common.
+
+    :param min_size: a file with fewer bytes does not count.
+    :param newer_than: a file that was not modified after this instant does not count.
+    :param min_count: how many files must count, for each pattern.
+    :param quiet_period: for how long no match may have been added, changed or removed.
+    """
+
+    template_fields: Sequence[str] = ("min_size", "min_count", "newer_than")
+
+    def __init__(
+        self,
+        *,
+        min_size: int | str = 0,
+        min_count: int | str = 1,
+        newer_than: datetime | str | None = None,
+        quiet_period: float | timedelta | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.min_size = min_size
+        self.min_count = min_count
+        self.newer_than = newer_than
+        self.quiet_period = quiet_period
+        # Native rendering can make None of a template, which must not switch the rule off.
+        self._has_newer_than = newer_than is not None
+        if quiet_period:
+            self._quiet_period = _arguments.seconds("quiet_period", quiet_period)
+            self._refuse_reschedule_mode("what it saw before, which quiet_period needs")
 
     def _match_rules(self) -> dict[str, Any]:
         """The part of the condition that ``Matches`` reads."""
-        return {"limit": _list_limit(), "scan_all": self._judges}
+        rules: dict[str, Any] = {"limit": _list_limit(), "scan_all": bool(self._judges or self._quiet_period)}
+        if min_size := _arguments.count("min_size", self.min_size, least=0):
+            rules["min_size"] = min_size
+        if (min_count := _arguments.count("min_count", self.min_count, least=1)) > 1:
+            rules["min_count"] = min_count
+        if self._has_newer_than or self.newer_than is not None:
+            rules["newer_than"] = _arguments.instant("newer_than", self.newer_than).timestamp()
+        return rules
 
     def _result(self, value: Any, context: Context) -> Any:
         if isinstance(value, list) and len(value) >= _list_limit():

@@ -30,6 +30,8 @@ class TryState:
     fallback: str | None = None
     #: When this package's trigger last could not run at all.
     crashed_at: float | None = None
+    #: For quiet_period: what was last found, and since when.
+    seen: list[Any] | None = None
     warned_of_folder: bool = False
 
     def save(self, context: Context) -> None:

@@ -36,6 +36,9 @@ def trigger_fault(error: str) -> Trouble:
 
 
 SILENCED = Trouble("silenced", "The poke failed and silent_fail is set", "See the error above.")
+NOTHING_TO_WATCH = Trouble(
+    "nothing_to_watch", "The poke failed before there was anything to watch", "See the error above."
+)
 CRASHED = Trouble(
     "crashed",
     "The trigger could not run",

@@ -3,11 +3,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from airflow_deferral_provider._json import encode
+from airflow_deferral_provider import _arguments, _locations
 from airflow_deferral_provider._secrets import masked
-from airflow_deferral_provider.sensors import _arguments
 from airflow_deferral_provider.sensors.base import BaseDeferrableSensor
-from airflow_deferral_provider.sources._audit_table import AuditTableSource
 
 
 class AuditTableSensor(BaseDeferrableSensor):
@@ -37,7 +35,6 @@ class AuditTableSensor(BaseDeferrableSensor):
     )
     template_fields_renderers = {"match": "json"}  # noqa: RUF012
     ui_color = "#7c7287"
-    source = AuditTableSource
     _trigger_name = "AuditTableTrigger"
 
     def __init__(
@@ -66,26 +63,15 @@ class AuditTableSensor(BaseDeferrableSensor):
     def condition(self) -> dict[str, Any]:
         if not isinstance(self.match, Mapping) or not self.match:
             raise _arguments.refuse("match", self.match, "must map at least one column to a value")
-        table = _arguments.text("audit_table", self.audit_table).split(".")
-        if not all(table):
-            raise _arguments.refuse("audit_table", self.audit_table, "must be a table or schema.table")
-        success = _states("success_states", self.success_states)
-        failure = (
-            _states("failure_states", self.failure_states)
-            if self.failure_states not in (None, (), [])
-            else []
+        rows = _locations.audit_rows(
+            self.conn_id, self.audit_table, self.match, self.status_column, self.success_states
         )
-        if both := [state for state in failure if state in success]:
+        none_fail = self.failure_states in (None, (), [])
+        failure = [] if none_fail else _locations.states("failure_states", self.failure_states)
+        if both := [state for state in failure if state in rows["success_states"]]:
             raise _arguments.refuse("the overlap of success_states and failure_states", both, "must be empty")
         return {
-            "conn_id": _arguments.text("conn_id", self.conn_id),
-            "table": table,
-            "match": {
-                _arguments.text("a column of match", column): _scalar(f"match[{column!r}]", value)
-                for column, value in self.match.items()
-            },
-            "status_column": _arguments.text("status_column", self.status_column),
-            "success_states": success,
+            **rows,
             "failure_states": failure,
             "order_by": None if self.order_by is None else _arguments.text("order_by", self.order_by),
             "notify_channel": _arguments.channel("notify_channel", self.notify_channel),
@@ -93,13 +79,3 @@ class AuditTableSensor(BaseDeferrableSensor):
 
     def describe(self) -> str:
         return f"a row of {self.audit_table} with {masked(dict(self.match))} on {self.conn_id}"
-
-
-def _states(name: str, states: Any) -> list[Any]:
-    return [_scalar(name, state) for state in _arguments.one_or_many(name, states)]
-
-
-def _scalar(name: str, value: Any) -> Any:
-    if isinstance(value, list | tuple | set | Mapping):
-        raise _arguments.refuse(name, value, "must be a single value")
-    return encode(_arguments.present(name, value))

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from airflow.providers.common.compat.sdk import BaseSensorOperator, PokeReturnValue, conf
 
 from airflow_deferral_provider._errors import LastingFault
+from airflow_deferral_provider._quiet import Quiet
 from airflow_deferral_provider._secrets import masked
-from airflow_deferral_provider.sensors._check_once import check_once, look_up
 
 if TYPE_CHECKING:
     from airflow.providers.common.compat.sdk import Context
@@ -27,7 +27,7 @@ class BaseDeferrableSensor(BaseSensorOperator):
     #: Checks the condition, on workers and in the triggerer.
     source: ClassVar[type[Source]]
 
-    #: The class in ``airflow_deferral_provider.triggers``. By name, to keep DAG files quick to import.
+    #: Our own sensors name their trigger instead, which has the source: a DAG file then imports neither.
     _trigger_name: ClassVar[str] = "SourceTrigger"
     #: Where a subclass of the official sensor would build its own hook.
     _hook_attributes: ClassVar[tuple[str, ...]] = ()
@@ -36,9 +36,12 @@ class BaseDeferrableSensor(BaseSensorOperator):
     #: False where the source names the time at which the condition will hold.
     _polls: ClassVar[bool] = True
 
+    _quiet_period = 0.0
+
     #: What the last poke asked, and what the source said.
     _condition: dict[str, Any] | None = None
     _answer: Answer | None = None
+    _seen: list[Any] | None = None
     _state: TryState
 
     def __init__(self, *, deferrable: bool | None = None, **kwargs: Any) -> None:
@@ -77,7 +80,22 @@ class BaseDeferrableSensor(BaseSensorOperator):
         """What the task returns for the value that was found."""
         return value
 
-    def poke(self, context: Context) -> bool | PokeReturnValue:
+    def _refuse_reschedule_mode(self, what: str) -> None:
+        if self.reschedule and not self.deferrable:
+            raise ValueError(
+                f"In reschedule mode a task cannot remember {what}. Use deferrable=True or poke mode."
+            )
+
+    def _source_class(self) -> type[Source]:
+        from airflow_deferral_provider import triggers
+
+        source: type[Source] = getattr(self, "source", None) or getattr(triggers, self._trigger_name).source
+        return source
+
+    def _ask(self) -> Answer:
+        """Check the condition once, here on the worker."""
+        from airflow_deferral_provider.sensors._check_once import check_once, look_up
+
         self._condition = condition = self.condition()
         hook = self._own_hook() if self._overrides(*self._hook_attributes) else None
         conn_id = condition.get("conn_id")
@@ -85,7 +103,15 @@ class BaseDeferrableSensor(BaseSensorOperator):
         if conn_id and connection is None:
             # Settled here, so that a triggerer whose look-up fails never falls back to its own credentials.
             self._condition = {**condition, "conn_id": None}
-        self._answer = answer = check_once(self.source, connection, condition, hook)
+        return check_once(self._source_class(), connection, condition, hook)
+
+    def poke(self, context: Context) -> bool | PokeReturnValue:
+        self._answer = answer = self._ask()
+        quiet = Quiet(self._quiet_period, self._seen)
+        is_quiet, self._seen = quiet.observe(answer.fingerprint), quiet.seen
+        if answer.state == "found" and not is_quiet:
+            note = f"it has not been unchanged for {self._quiet_period:g} s"
+            self._answer = answer = answer._replace(state="not_yet", note=note, fingerprint=None)
         if answer.state == "failed":
             raise LastingFault(masked(answer.note))
         verdict = answer.state == "found" and self._judge(answer, context)

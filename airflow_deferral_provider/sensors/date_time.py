@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
-from airflow_deferral_provider.sensors import _arguments
+from airflow_deferral_provider import _arguments
 from airflow_deferral_provider.sensors.base import BaseDeferrableSensor
-from airflow_deferral_provider.sources._date_time import ClockSource
 
 if TYPE_CHECKING:
     from airflow.providers.common.compat.sdk import Context
@@ -25,7 +24,6 @@ class DateTimeSensor(BaseDeferrableSensor):
     """
 
     template_fields: Sequence[str] = ("target_time",)
-    source = ClockSource
     _trigger_name = "DateTimeTrigger"
     _polls = False
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from airflow_deferral_provider.sensors import _arguments
-from airflow_deferral_provider.sensors._check_once import look_up
+from airflow.providers.common.compat.sdk import BaseHook
+
+from airflow_deferral_provider import _arguments
 from airflow_deferral_provider.sensors._matching import MatchingSensor
-from airflow_deferral_provider.sources._file import FileSource
 
 
 class FileSensor(MatchingSensor):
@@ -20,11 +20,12 @@ class FileSensor(MatchingSensor):
     :param recursive: let ``**`` match any depth of folders.
     :param start_from_trigger: ignored.
     :param trigger_kwargs: ignored.
+
+    It also takes ``min_size``, ``min_count``, ``newer_than`` and ``quiet_period``.
     """
 
-    template_fields: Sequence[str] = ("filepath", "fs_conn_id")
+    template_fields: Sequence[str] = ("filepath", "fs_conn_id", *MatchingSensor.template_fields)
     ui_color = "#91818a"
-    source = FileSource
     _trigger_name = "FileTrigger"
 
     def __init__(
@@ -45,7 +46,9 @@ class FileSensor(MatchingSensor):
     @cached_property
     def path(self) -> str:
         """The whole path or pattern, as on the official sensor."""
-        return os.path.join(look_up(self.fs_conn_id).extra_dejson.get("path") or "", self.filepath)
+        return os.path.join(
+            BaseHook.get_connection(self.fs_conn_id).extra_dejson.get("path") or "", self.filepath
+        )
 
     def condition(self) -> dict[str, Any]:
         return {

@@ -3,9 +3,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from airflow_deferral_provider.sensors import _arguments
+from airflow_deferral_provider import _arguments
 from airflow_deferral_provider.sensors.base import BaseDeferrableSensor
-from airflow_deferral_provider.sources._redis import RedisSource
 
 
 class RedisKeySensor(BaseDeferrableSensor):
@@ -19,7 +18,6 @@ class RedisKeySensor(BaseDeferrableSensor):
 
     template_fields: Sequence[str] = ("key", "redis_conn_id")
     ui_color = "#f0eee4"
-    source = RedisSource
     _trigger_name = "RedisKeyTrigger"
 
     def __init__(self, *, key: str, redis_conn_id: str, read_value: bool = False, **kwargs: Any) -> None:

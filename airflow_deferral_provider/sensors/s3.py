@@ -1,29 +1,18 @@
 from __future__ import annotations
 
 import inspect
-import re
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from airflow_deferral_provider import _arguments, _locations
 from airflow_deferral_provider._json import encode
-from airflow_deferral_provider.sensors import _arguments
 from airflow_deferral_provider.sensors._matching import MatchingSensor
-from airflow_deferral_provider.sources._s3 import S3Source
 
 if TYPE_CHECKING:
     from airflow.providers.common.compat.sdk import Context
 
     from airflow_deferral_provider.sources import Answer
-
-# Not urlsplit, for which "?" and "#" end a key.
-_URL_FORMS = (
-    r"(?i:s3[an]?)://([^/]+)/+(.+)",
-    r"https://s3[.-][^/]+/([^/]+)/(.+)",
-    r"https://([^/]+?)\.s3[.-][^/]+/(.+)",
-)
-_MAX_KEY_BYTES = 1024
-_MAX_KEYS = 10_000
 
 
 class S3KeySensor(MatchingSensor):
@@ -43,10 +32,18 @@ class S3KeySensor(MatchingSensor):
     :param verify: False to skip checking certificates, or the path of a CA bundle.
     :param botocore_config: arguments of ``botocore.config.Config``.
     :param region: ignored, as it is by the official sensor.
+
+    It also takes ``min_size``, ``min_count``, ``newer_than`` and ``quiet_period``.
     """
 
-    template_fields: Sequence[str] = ("bucket_key", "bucket_name", "aws_conn_id", "region_name", "verify")
-    source = S3Source
+    template_fields: Sequence[str] = (
+        "bucket_key",
+        "bucket_name",
+        "aws_conn_id",
+        "region_name",
+        "verify",
+        *MatchingSensor.template_fields,
+    )
     aws_hook_class: ClassVar[Any] = None
     _trigger_name = "S3KeyTrigger"
     _hook_attributes = ("hook", "aws_hook_class", "_hook_parameters")
@@ -102,6 +99,10 @@ class S3KeySensor(MatchingSensor):
         return self.hook
 
     def condition(self) -> dict[str, Any]:
+        if self._match == "exact" and "min_count" in self._match_rules():
+            raise _arguments.refuse(
+                "min_count", self.min_count, "needs wildcard_match or use_regex to be over 1"
+            )
         options = {
             "region_name": self.region_name or None,
             # A template makes text of a boolean, and text is the path of a CA bundle.
@@ -114,7 +115,7 @@ class S3KeySensor(MatchingSensor):
             "conn_id": None if self.aws_conn_id is None else _arguments.text("aws_conn_id", self.aws_conn_id),
             "options": {name: value for name, value in options.items() if value is not None},
             "keys": self._keys(),
-            "match": "wildcard" if self.wildcard_match else "regex" if self.use_regex else "exact",
+            "match": self._match,
             "forbidden_means_missing": bool(self.forbidden_means_missing),
             "metadata_keys": _arguments.one_or_many("metadata_keys", self.metadata_keys)
             if self.check_fn
@@ -125,39 +126,12 @@ class S3KeySensor(MatchingSensor):
     def describe(self) -> str:
         return ", ".join(f"s3://{bucket}/{key}" for bucket, key in self._keys())
 
-    def _keys(self) -> list[list[str]]:
-        given = _arguments.one_or_many("bucket_key", self.bucket_key)
-        if len(given) > _MAX_KEYS:
-            raise _arguments.refuse("the length of bucket_key", len(given), f"may be at most {_MAX_KEYS}")
-        located = dict.fromkeys(self._locate(_arguments.text("bucket_key", key)) for key in given)
-        return [list(pair) for pair in located]
+    @property
+    def _match(self) -> str:
+        return "wildcard" if self.wildcard_match else "regex" if self.use_regex else "exact"
 
-    def _locate(self, key: str) -> tuple[str, str]:
-        url = next((found for form in _URL_FORMS if (found := re.fullmatch(form, key, re.DOTALL))), None)
-        if self.bucket_name is None:
-            if url is None:
-                raise _arguments.refuse(
-                    "bucket_key", key, "must be an s3://bucket/key URL without bucket_name"
-                )
-            bucket, key = url.groups()
-        elif url is not None:
-            raise _arguments.refuse("bucket_key", key, "must be relative when bucket_name is given")
-        else:
-            bucket = _arguments.text("bucket_name", self.bucket_name)
-        if self.use_regex and not self.wildcard_match:
-            try:
-                re.compile(key)
-            except re.error as error:
-                raise _arguments.refuse(
-                    "bucket_key", key, f"must be a regular expression ({error})"
-                ) from None
-        elif len(key.encode()) > _MAX_KEY_BYTES:
-            raise _arguments.refuse("bucket_key", key, f"may have at most {_MAX_KEY_BYTES} bytes")
-        elif re.fullmatch(r"""\[(['"]).*\1\]""", key, re.DOTALL):
-            raise _arguments.refuse(
-                "bucket_key", key, "needs render_template_as_native_obj=True to be a list"
-            )
-        return bucket, key
+    def _keys(self) -> list[list[str]]:
+        return _locations.s3_keys(self.bucket_key, self.bucket_name, self._match)
 
     @property
     def _judges(self) -> bool:

@@ -5,12 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.providers.common.compat.sdk import BaseHook, PokeReturnValue
 
-from airflow_deferral_provider import _json
+from airflow_deferral_provider import _arguments, _json
 from airflow_deferral_provider._errors import LastingFault
+from airflow_deferral_provider._rows import first_cell
 from airflow_deferral_provider._secrets import masked
-from airflow_deferral_provider.sensors import _arguments
 from airflow_deferral_provider.sensors.base import BaseDeferrableSensor
-from airflow_deferral_provider.sources._sql import SqlSource, first_cell
 
 if TYPE_CHECKING:
     from airflow.providers.common.compat.sdk import Context
@@ -37,7 +36,6 @@ class SqlSensor(BaseDeferrableSensor):
     template_ext: Sequence[str] = (".hql", ".sql")
     template_fields_renderers = {"sql": "sql"}  # noqa: RUF012
     ui_color = "#7c7287"
-    source = SqlSource
     _trigger_name = "SqlTrigger"
     _hook_attributes = ("_get_hook",)
 

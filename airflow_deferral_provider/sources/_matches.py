@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 from typing import Any
 
 from airflow_deferral_provider.sources._answer import Answer, Condition
@@ -13,14 +14,14 @@ class Matches:
     The matches of one key or pattern.
 
     From the condition, ``"limit"`` is the most that are listed, and ``"scan_all"`` asks that the
-    fingerprint cover the rest too.
+    fingerprint cover the rest too. ``"min_size"``, ``"newer_than"`` and ``"min_count"`` say what is complete.
     """
 
-    __slots__ = ("_condition", "count", "details", "digest", "listed")
+    __slots__ = ("_condition", "count", "details", "digest", "listed", "passed_over")
 
     def __init__(self, condition: Condition) -> None:
         self._condition = condition
-        self.count = 0
+        self.count = self.passed_over = 0
         self.digest = 0
         self.listed: list[Any] = []
         self.details: list[Any] = []
@@ -29,6 +30,10 @@ class Matches:
         """Take a match, to be listed as ``item``, and say whether it counts."""
         identity = hashlib.blake2b(ascii((name, size, modified, etag)).encode(), digest_size=8)
         self.digest ^= int.from_bytes(identity.digest())  # the same in any order
+        rules = self._condition
+        if size < rules.get("min_size", 0) or modified <= rules.get("newer_than", -math.inf):
+            self.passed_over += 1
+            return False
         self.count += 1
         if len(self.listed) < self._condition["limit"] and self.listed[-1:] != [item]:
             self.listed.append(item)
@@ -37,12 +42,20 @@ class Matches:
     @property
     def enough(self) -> bool:
         """Whether more matches would change nothing."""
-        return len(self.listed) >= self._condition["limit"] and not self._condition.get("scan_all")
+        return len(self.listed) >= self._condition["limit"] and self.need_no_more
+
+    @property
+    def need_no_more(self) -> bool:
+        """Whether more matches would change nothing but the list."""
+        return not self.lacking and not self._condition.get("scan_all")
 
     @property
     def lacking(self) -> str | None:
         """Why the condition does not hold."""
-        return None if self.count else "no match"
+        if self.count >= (wanted := self._condition.get("min_count", 1)):
+            return None
+        too_few = f"only {self.count} of {wanted} matches" if self.count else "no match"
+        return f"{too_few}, and {self.passed_over} too small or too old" if self.passed_over else too_few
 
 
 def answer_for(condition: Condition, matches: dict[str, Matches]) -> Answer:

@@ -1,16 +1,13 @@
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from airflow_deferral_provider import _json
+from airflow_deferral_provider._rows import cells, first_cell
 from airflow_deferral_provider.sources._answer import Answer, Condition
 from airflow_deferral_provider.sources._database.base import DatabaseSource
 from airflow_deferral_provider.sources._database.hooks import HookPool
-
-
-def first_cell(row: Any) -> Any:
-    return next(iter(row.values())) if isinstance(row, Mapping) else row[0]
 
 
 class SqlSource(DatabaseSource):
@@ -41,9 +38,8 @@ class SqlSource(DatabaseSource):
             return Answer.not_yet("no rows")
         if condition["any_row"]:
             row = rows[0]
-            cells = list(row.values() if isinstance(row, Mapping) else row)
             return Answer(
-                "found", fingerprint=_json.fingerprint(cells), details=row if self._on_worker else None
+                "found", fingerprint=_json.fingerprint(cells(row)), details=row if self._on_worker else None
             )
         cell = first_cell(rows[0])
         return Answer.found(cell) if cell else Answer.not_yet(f"the first cell is {cell!r}")

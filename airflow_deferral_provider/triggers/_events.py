@@ -28,6 +28,17 @@ def doubt(fingerprint: str | None) -> dict[str, Any]:
     return {**recheck(None, None), "foreign": True, "foreign_fingerprint": fingerprint}
 
 
+def arrival(item: dict[str, Any]) -> Any:
+    """An asset event's payload."""
+    return masked(_shrunk(item))
+
+
+def classpath(trigger: object) -> str:
+    """Ours are stored under their public name, which leaves their modules free to move."""
+    module = type(trigger).__module__
+    return f"{__package__ if module.startswith(f'{__package__}.') else module}.{type(trigger).__qualname__}"
+
+
 def _shrunk(value: Any) -> Any:
     if len(json.dumps(value)) <= MAX_VALUE_BYTES:
         return value

@@ -9,6 +9,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from airflow.providers.common.compat.connection import get_async_connection, get_async_extra_dejson
+from airflow.providers.common.compat.sdk import AirflowNotFoundException
 
 from airflow_deferral_provider._compat import CONNECTION_FIELDS, detach
 from airflow_deferral_provider._secrets import scrub
@@ -158,7 +159,12 @@ class SharedSource:
     async def _look_up(self) -> Any:
         if self._conn_id is None:
             return None
-        connection = await get_async_connection(self._conn_id)
+        try:
+            connection = await get_async_connection(self._conn_id)
+        except AirflowNotFoundException:
+            if self._options.get("optional_connection") and not (self._source and self._source.connection):
+                return None
+            raise
         return detach(connection, await get_async_extra_dejson(connection))
 
     async def _open(self, connection: Any) -> None:

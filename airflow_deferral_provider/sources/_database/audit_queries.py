@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from decimal import Decimal
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from airflow_deferral_provider._json import decode
+from airflow_deferral_provider._rows import cells
 from airflow_deferral_provider.sources._database.hooks import HookPool
 from airflow_deferral_provider.sources._database.postgres import PostgresPool
+from airflow_deferral_provider.sources._database.statement import Dialect, Statement, quote
 
 if TYPE_CHECKING:
     from airflow_deferral_provider.sources._answer import Condition
@@ -21,11 +23,6 @@ SUCCESS, FAILURE, OTHER = 0, 1, 2
 
 #: The rank and the row, by the condition's position. Absent where no row matches.
 DecidingRows = dict[int, tuple[int, dict[str, Any]]]
-
-
-def _quote(name: str, template: str = '"{}"') -> str:
-    closing_mark = template[-1]
-    return template.format(name.replace(closing_mark, closing_mark * 2))
 
 
 @lru_cache(maxsize=256)
@@ -55,8 +52,8 @@ class PostgresReader:
 
     async def deciding_rows(self, conditions: Sequence[Condition]) -> DecidingRows:
         first = conditions[0]
-        table = ".".join(map(_quote, first["table"]))
-        columns = [_quote(column) for column in first["match"]]
+        table = ".".join(map(quote, first["table"]))
+        columns = [quote(column) for column in first["match"]]
         arrays = [[_as_text(c["match"][column]) for c in conditions] for column in first["match"]]
         for states in ("success_states", "failure_states"):
             arrays.append([_json_array(*map(_as_text, c[states])) for c in conditions])
@@ -83,8 +80,8 @@ class PostgresReader:
         arrays = [f"${n}::text[]::{kind}[]" for n, kind in enumerate([*types, "jsonb", "jsonb"], 1)]
         names = [f"v{n}" for n in range(len(columns))]
         matches = " AND ".join(f"t.{column} = w.{name}" for column, name in zip(columns, names, strict=True))
-        status = f"t.{_quote(condition['status_column'])}::text"
-        newest = f"t.{_quote(condition['order_by'])} DESC NULLS LAST, " if condition["order_by"] else ""
+        status = f"t.{quote(condition['status_column'])}::text"
+        newest = f"t.{quote(condition['order_by'])} DESC NULLS LAST, " if condition["order_by"] else ""
         rank = f"WHEN w.good ? {status} THEN {SUCCESS} WHEN w.bad ? {status} THEN {FAILURE} ELSE {OTHER}"
         return f"""
             SELECT DISTINCT ON (w.n) w.n, CASE {rank} END, to_json(t.*)::text
@@ -102,9 +99,7 @@ class HookReader:
         self.close = self._pool.close
 
     async def open(self) -> None:
-        hook = await self._pool.open()
-        self._placeholder: str = hook.placeholder
-        self._quotes: str = getattr(hook, "escape_word_format", '"{}"')
+        self._dialect = Dialect.of(await self._pool.open())
 
     def batch_size(self, conditions: Sequence[Condition]) -> int:
         """SQLite takes 500 branches, and SQL Server 2,100 parameters."""
@@ -113,42 +108,28 @@ class HookReader:
         return max(1, min(500, 2000 // (states + len(first["match"]) * (3 if first["order_by"] else 1))))
 
     async def deciding_rows(self, conditions: Sequence[Condition]) -> DecidingRows:
-        parameters: list[Any] = []
-        sql = " UNION ALL ".join(self._branch(n, c, parameters) for n, c in enumerate(conditions))
-        columns, rows = await self._pool.query(sql, tuple(parameters))
+        sql = Statement(self._dialect)
+        text = " UNION ALL ".join(self._branch(sql, n, condition) for n, condition in enumerate(conditions))
+        columns, rows = await self._pool.query(text, sql.parameters)
         deciding: DecidingRows = {}
-        cells = (list(row.values() if isinstance(row, Mapping) else row) for row in rows)
-        for n, rank, *row in sorted(cells, key=lambda row: (row[1], repr(row))):
+        for n, rank, *row in sorted(map(cells, rows), key=lambda row: (row[1], repr(row))):
             deciding.setdefault(int(n), (int(rank), dict(zip(columns[2:], row, strict=True))))
         return deciding
 
-    def _branch(self, n: int, condition: Condition, parameters: list[Any]) -> str:
-        def bind(value: Any) -> str:
-            parameters.append(decode(value))
-            return self._placeholder.format(len(parameters))  # Oracle numbers them
-
-        def name(identifier: str) -> str:
-            quoted = _quote(identifier, self._quotes)
-            return quoted.replace("%", "%%") if self._placeholder == "%s" else quoted
-
-        def matching(alias: str) -> str:
-            # Always with an alias: SQLite takes a bare quoted name that is no column for a string.
-            equal = " AND ".join(
-                f"{alias}.{name(column)} = {bind(value)}" for column, value in condition["match"].items()
-            )
-            return f"FROM {'.'.join(map(name, condition['table']))} {alias} WHERE {equal}"
-
+    @staticmethod
+    def _branch(sql: Statement, n: int, condition: Condition) -> str:
         ranks = " ".join(
-            f"WHEN t.{name(condition['status_column'])} IN ({', '.join(map(bind, states))}) THEN {rank}"
+            f"WHEN {sql.is_in('t', condition['status_column'], states)} THEN {rank}"
             for rank, states in (
                 (SUCCESS, condition["success_states"]),
                 (FAILURE, condition["failure_states"]),
             )
             if states
         )
-        sql = f"SELECT {n} AS wait_n, CASE {ranks} ELSE {OTHER} END AS wait_rank, t.* {matching('t')}"
+        text = f"SELECT {n} AS wait_n, CASE {ranks} ELSE {OTHER} END AS wait_rank, t.* "
+        text += sql.rows_matching("t", condition)
         if condition["order_by"]:
-            order = name(condition["order_by"])
-            sql += f" AND (t.{order} = (SELECT MAX(m.{order}) {matching('m')})"
-            sql += f" OR (SELECT MAX(m.{order}) {matching('m')}) IS NULL)"
-        return sql
+            order = sql.name(condition["order_by"])
+            text += f" AND (t.{order} = (SELECT MAX(m.{order}) {sql.rows_matching('m', condition)})"
+            text += f" OR (SELECT MAX(m.{order}) {sql.rows_matching('m', condition)}) IS NULL)"
+        return text

@@ -3,6 +3,7 @@ from __future__ import annotations
 import errno
 import os
 from collections.abc import Hashable, Sequence
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from airflow_deferral_provider.sources._answer import Answer, Condition
@@ -70,12 +71,27 @@ class FileSource(Source):
 
 def _look(pattern: str, condition: Condition) -> Answer:
     matches = Matches(condition)
+    seen: set[str] = set()
     for path in expand(pattern, condition["recursive"]):
         for name, status in files_at(path):
-            matches.add(path, name, status.st_size, status.st_mtime)
-            if not condition.get("scan_all"):
+            if "**" in pattern and (condition.get("scan_all") or "min_count" in condition):
+                if name in seen:  # it matches both a folder and the files in it
+                    continue
+                seen.add(name)
+            if condition.get("itemize"):
+                _itemize(matches, name, status)
+            elif matches.add(path, name, status.st_size, status.st_mtime) and matches.need_no_more:
                 break
         if matches.enough:
             break
-    matches.listed.sort()
+    matches.listed.sort(key=lambda item: item if isinstance(item, str) else item[1]["path"])
     return answer_for(condition, {pattern: matches})
+
+
+def _itemize(matches: Matches, path: str, status: os.stat_result) -> None:
+    """For an asset watcher: each file as ``[time of arrival, file]``."""
+    # A file that is moved or copied in can keep an old modification time, but not an old change time.
+    arrived = status.st_ctime
+    modified = datetime.fromtimestamp(status.st_mtime, UTC).isoformat()
+    file = {"path": path, "size": status.st_size, "last_modified": modified}
+    matches.add([arrived, file], path, status.st_size, arrived)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import os
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
 from airflow.providers.common.compat.sdk import timezone  # type: ignore[attr-defined]
@@ -66,3 +67,16 @@ def channel(name: str, value: Any) -> str | None:
     if value is not None and len(text(name, value).encode()) > 63:
         raise refuse(name, value, "may have at most 63 bytes")
     return None if value is None else str(value)
+
+
+def count(name: str, value: Any, least: int) -> int:
+    if not str(present(name, value)).strip().isdecimal() or int(value) < least:
+        raise refuse(name, value, f"must be a whole number of at least {least}")
+    return int(value)
+
+
+def seconds(name: str, value: Any) -> float:
+    number = value.total_seconds() if isinstance(value, timedelta) else value
+    if isinstance(number, bool) or not isinstance(number, int | float) or not 0 < number < math.inf:
+        raise refuse(name, value, "must be a positive timedelta or number of seconds")
+    return float(number)

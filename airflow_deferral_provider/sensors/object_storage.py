@@ -1,0 +1,52 @@
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from airflow_deferral_provider import _arguments
+from airflow_deferral_provider.sensors._matching import MatchingSensor
+
+# Not urlsplit, for which "?" and "#" end a path. As in Airflow's own paths, the user is a connection's id.
+_URL = re.compile(r"([a-z][a-z0-9+]*)://(?:([^/@:]+)@)?([^/@]*)/*(.*)", re.DOTALL | re.IGNORECASE)
+
+
+class ObjectStorageSensor(MatchingSensor):
+    """
+    Waits for files in any store that Airflow's object storage can reach, and returns the path, size and
+    time of each.
+
+    :param path: the URL of a file, of a folder with a file in it, or with wildcards: ``gs://bucket/in/*.csv``.
+    :param conn_id: the store's connection. It may also stand in the URL: ``gs://conn_id@bucket/...``.
+
+    It also takes ``min_size``, ``min_count``, ``newer_than`` and ``quiet_period``.
+    """
+
+    template_fields: Sequence[str] = ("path", "conn_id", *MatchingSensor.template_fields)
+    _trigger_name = "ObjectStorageTrigger"
+
+    def __init__(self, *, path: Any, conn_id: str | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.path = path
+        self.conn_id = conn_id
+
+    def condition(self) -> dict[str, Any]:
+        url = _URL.fullmatch(str(_arguments.present("path", self.path)))
+        if url is None or not (url[3] or url[4]) or url[4].startswith("@"):
+            raise _arguments.refuse(
+                "path", str(self.path).rpartition("@")[2], "must be a URL like gs://bucket/key"
+            )
+        scheme, conn_id, host, path = url.groups()
+        if self.conn_id is not None:
+            conn_id = _arguments.text("conn_id", self.conn_id)
+        return {
+            "conn_id": conn_id or getattr(self.path, "conn_id", None),
+            "options": {"scheme": scheme.lower()},
+            "host": host,
+            "path": path,
+            **self._match_rules(),
+        }
+
+    def describe(self) -> str:
+        condition = self.condition()
+        return f"{condition['options']['scheme']}://{condition['host']}/{condition['path']}"

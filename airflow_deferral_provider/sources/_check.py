@@ -1,0 +1,69 @@
+from __future__ import annotations
+
+import inspect
+import logging
+import pkgutil
+import time
+import types
+from collections.abc import Awaitable, Generator
+from functools import partial
+from typing import Any
+
+from airflow.providers.common.compat.sdk import PokeReturnValue
+
+from airflow_deferral_provider._json import decode
+from airflow_deferral_provider.sources._answer import Answer, Condition
+from airflow_deferral_provider.sources._base import Source
+
+log = logging.getLogger(__name__)
+
+#: As for Airflow's own "async thread was blocked", which names no culprit.
+MAX_STEP = 0.2
+
+
+class FunctionSource(Source):
+    """Condition: ``{"options": {"check": "module:name"}, "kwargs"}``. Each function has its own threads."""
+
+    _warned = False
+
+    async def open(self) -> None:
+        self._function = await self.in_thread(pkgutil.resolve_name, self.options["check"])
+
+    async def check(self, condition: Condition) -> Answer:
+        call = partial(self._function, **decode(condition["kwargs"]))
+        result = call() if inspect.iscoroutinefunction(self._function) else await self.in_thread(call)
+        if inspect.isawaitable(result):
+            result = await self._timed(result)
+        if not result:
+            return Answer.not_yet()
+        return Answer.found(result.xcom_value if isinstance(result, PokeReturnValue) else result)
+
+    @types.coroutine
+    def _timed(self, awaitable: Awaitable[Any]) -> Generator[Any, Any, Any]:
+        """Await it, timing each stretch for which it keeps the loop to itself."""
+        steps = awaitable.__await__()
+        resume = partial(steps.send, None)
+        while True:
+            began = time.monotonic()
+            try:
+                awaited = resume()
+            except StopIteration as stop:
+                return stop.value
+            except SystemExit as error:  # would stop the triggerer's loop
+                raise RuntimeError(repr(error)) from None
+            finally:
+                self._warn_if_slow(time.monotonic() - began)
+            try:
+                resume = partial(steps.send, (yield awaited))
+            except BaseException as error:
+                resume = partial(steps.throw, error)
+
+    def _warn_if_slow(self, seconds: float) -> None:
+        if seconds > MAX_STEP and not self._on_worker and not self._warned:
+            self._warned = True
+            log.warning(
+                "The check %s blocked the triggerer's event loop for %.1f s, which delays every trigger. "
+                "Make it a plain function, which runs in a thread, or await its I/O.",
+                self.options["check"],
+                seconds,
+            )

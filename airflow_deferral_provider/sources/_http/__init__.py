@@ -1,0 +1,3 @@
+from airflow_deferral_provider.sources._http.source import HttpSource
+
+__all__ = ["HttpSource"]

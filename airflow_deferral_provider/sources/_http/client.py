@@ -1,0 +1,165 @@
+"""Sends with aiohttp exactly what the http provider's hook would send."""
+
+from __future__ import annotations
+
+import os
+import ssl
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, NamedTuple
+from urllib.parse import urljoin, urlsplit
+
+from airflow_deferral_provider._errors import LastingFault
+from airflow_deferral_provider._json import decode
+
+if TYPE_CHECKING:
+    from airflow_deferral_provider.sources._answer import Condition
+    from airflow_deferral_provider.sources._base import Source
+
+MAX_BODY_BYTES = 10 * 1024 * 1024
+_REDIRECTS = (301, 302, 303, 307, 308)
+#: Any other header may be a credential, whatever its name.
+_HEADERS_FOR_STRANGERS = ("user-agent", "accept", "accept-encoding")
+
+
+class Hop(NamedTuple):
+    request: Any
+    tls: ssl.SSLContext | bool
+    proxy: str | None
+
+
+class Client:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._tls_contexts: dict[str, ssl.SSLContext] = {}
+
+    async def open(self) -> None:
+        source = self._source
+        await source._require("http", "aiohttp", "jmespath", "airflow.providers.http.hooks.http")
+        await source.in_thread(self._configure)
+        import aiohttp
+
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=source._concurrency),
+            cookie_jar=aiohttp.DummyCookieJar(),  # waits share the client, and nothing else
+            timeout=aiohttp.ClientTimeout(total=self._timeout),
+            skip_auto_headers=("Content-Type",),
+        )
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    def _configure(self) -> None:
+        from airflow.providers.http.hooks.http import HttpHook
+
+        connection = self._source.connection
+        self._hook = HttpHook(http_conn_id=connection.conn_id)
+        self._hook.__dict__["get_connection"] = lambda conn_id: connection
+        given = decode(self._source.options.get("extra_options", {}))
+        self._requests = self._hook.get_conn(extra_options=given)
+        self._requests.headers["Accept-Encoding"] = "gzip, deflate"
+        self.options: dict[str, Any] = {**self._hook.merged_extra, **given}
+        timeout = self.options.get("timeout")
+        self._timeout = sum(timeout) if isinstance(timeout, list | tuple) else timeout and float(timeout)
+
+    async def send(self, condition: Condition, *, read_body: bool, follow: bool = True) -> Any:
+        """Returns a ``requests.Response``."""
+        hop = await self._source.in_thread(self._first_hop, condition)
+        follow = follow and self.options.get("allow_redirects", True)
+        for _ in range(int(self._requests.max_redirects) + 1):
+            response = await self._exchange(hop, read_body)
+            if not (follow and response.status_code in _REDIRECTS and "location" in response.headers):
+                return response
+            hop = await self._source.in_thread(self._next_hop, response, hop)
+        raise LastingFault(f"the server redirected more than {self._requests.max_redirects} times")
+
+    async def _exchange(self, hop: Hop, read_body: bool) -> Any:
+        from requests import Response
+        from requests.utils import get_encoding_from_headers
+        from yarl import URL
+
+        request, body = hop.request, bytearray()
+        async with self._session.request(
+            request.method,
+            URL(request.url, encoded=True).with_user(None),  # requests has made a header of any login
+            headers=dict(request.headers),
+            data=request.body.encode() if isinstance(request.body, str) else request.body,
+            ssl=hop.tls,
+            proxy=hop.proxy,
+            allow_redirects=False,
+        ) as reply:
+            # A small body is read even if unwanted, which lets the connection be used again.
+            if read_body or (reply.content_length or MAX_BODY_BYTES) < 65536:
+                async for chunk in reply.content.iter_any():
+                    body += chunk
+                    if len(body) > MAX_BODY_BYTES:
+                        raise LastingFault(f"the response is over the limit of {MAX_BODY_BYTES} bytes")
+        response: Any = Response()
+        response.status_code, response.reason = reply.status, reply.reason or ""
+        response.url, response.request, response.elapsed = request.url, request, timedelta()
+        response.headers.update({name: ", ".join(reply.headers.getall(name)) for name in reply.headers})
+        response.cookies.update({name: cookie.value for name, cookie in reply.cookies.items()})
+        response.encoding = get_encoding_from_headers(response.headers)
+        response._content, response._content_consumed = bytes(body), True
+        return response
+
+    def _first_hop(self, condition: Condition) -> Hop:
+        from requests import Request
+
+        method, data = condition["method"], decode(condition["request_params"])
+        arguments = {"GET": {"params": data}, "HEAD": {}}.get(method, {"data": data})
+        arguments |= decode(condition["request_kwargs"])
+        url = self._hook.url_from_endpoint(condition["endpoint"])
+        try:
+            request = self._requests.prepare_request(
+                Request(method, url, decode(condition["headers"]), **arguments)
+            )
+        except ValueError as error:  # its message would quote a header's value
+            raise LastingFault(
+                f"the request's URL, headers or body are not valid ({type(error).__name__})"
+            ) from None
+        return self._route(request, trusted=True)
+
+    def _next_hop(self, response: Any, hop: Hop) -> Hop:
+        request = hop.request.copy()
+        request.prepare_url(urljoin(request.url, response.headers["location"]), None)
+        self._requests.rebuild_method(request, response)
+        if response.status_code not in (307, 308):
+            request.body = None
+            for name in ("Content-Length", "Content-Type"):
+                request.headers.pop(name, None)
+        # Once away from home, no later redirect brings the credentials back.
+        trusted = not getattr(hop.request, "is_abroad", False)
+        if not trusted or self._requests.should_strip_auth(hop.request.url, request.url):
+            if request.body:
+                raise LastingFault("the server asked for the request's body to be sent to another host")
+            for name in [name for name in request.headers if name.lower() not in _HEADERS_FOR_STRANGERS]:
+                del request.headers[name]
+            request.is_abroad, trusted = True, False
+        return self._route(request, trusted)
+
+    def _route(self, request: Any, trusted: bool) -> Hop:
+        from requests.utils import select_proxy
+
+        session = self._requests
+        if isinstance(session.proxies, str):
+            session.proxies = {"all": session.proxies}
+        settings = session.merge_environment_settings(
+            request.url, dict(session.proxies or {}), None, session.verify, session.cert
+        )
+        proxy = select_proxy(request.url, settings["proxies"])
+        secure = urlsplit(request.url).scheme == "https"
+        tls = self._tls(settings["verify"], settings["cert"] if trusted else None) if secure else True
+        return Hop(request, tls, proxy and (proxy if "://" in proxy else f"http://{proxy}"))
+
+    def _tls(self, verify: Any, cert: Any) -> ssl.SSLContext:
+        from certifi import where
+
+        if (key := repr((verify, cert))) not in self._tls_contexts:
+            bundle = verify if isinstance(verify, str) else where()
+            context = ssl.create_default_context(**{"capath" if os.path.isdir(bundle) else "cafile": bundle})  # type: ignore[arg-type]
+            if verify is False:
+                context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+            if cert:
+                context.load_cert_chain(*([cert] if isinstance(cert, str) else cert))
+            self._tls_contexts[key] = context
+        return self._tls_contexts[key]

@@ -1,0 +1,158 @@
+import base64
+import json
+import ssl
+import time
+
+import pytest
+from airflow.providers.common.compat.sdk import PokeReturnValue
+from airflow.providers.http.sensors.http import HttpSensor as OfficialSensor
+
+from airflow_deferral_provider.testing import SensorRun, run_sensor
+from dev.harness.api import Api
+from tests import backends
+from tests.support import defer, fails, is_absent, make, on, succeeds
+
+pytestmark = on(backends.Http)
+
+EXPRESSIONS = {"success_when": "status == 'done'", "failure_when": "status == 'error'"}
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"request_params": {"q": "a b&c=é", "n": [1, 2]}, "headers": {"X-Day": "Monday"}},
+        {"endpoint": "/ready?x=%2F"},
+        {"method": "post", "request_params": {"q": "a b"}},
+        {"method": "PUT", "request_params": '{"raw": 1}'},
+        {"method": "POST", "request_kwargs": {"json": {"a": [1]}}},
+        {"method": "HEAD", "request_params": {"q": "ignored"}},
+    ],
+)
+def test_the_request_is_the_official_sensors(backend, arguments):
+    backend.redefine(extra={"X-Tenant": "acme", "timeout": 30})
+    succeeds(backend.sensor(**arguments, deferrable=True), on_wait=backend.arrive)
+    make(OfficialSensor, **backend.arguments | arguments).execute({})
+    sent = [
+        (r.method, r.target, r.body, {k: v for k, v in r.headers.items() if k != "Accept-Encoding"})
+        for r in backend.server.requests
+    ]
+    assert sent == [sent[-1]] * 3
+    assert base64.b64decode(sent[0][3]["Authorization"].split()[1]) == b"api-user:api-s3cret-pw"
+
+
+def test_expressions_are_decided_in_the_triggerer_and_no_body_is_in_the_event(backend):
+    backend.server.reply("/ready", 200, {"status": "running"})
+    finish = lambda: backend.server.reply("/ready", 200, {"status": "done", "private": "words"})  # noqa: E731
+    run = run_sensor(backend.sensor(**EXPRESSIONS, deferrable=True), on_wait=finish)
+    assert (run.state, run.events[0]["status"]) == ("success", "found")
+    assert "words" not in json.dumps(run.events)
+
+
+def test_failure_when_quotes_the_state(backend, mode):
+    backend.server.reply("/ready", 202)
+    crash = lambda: backend.server.reply("/ready", 200, {"status": "error", "why": "no disk"})  # noqa: E731
+    assert "no disk" in fails(backend.sensor(**EXPRESSIONS, **mode, soft_fail=True), on_wait=crash)
+
+
+@pytest.mark.parametrize("text", ["status ==", "", 'status == "done"', "ok == true", "lenght(items)"])
+def test_a_bad_expression_fails_when_the_dag_is_parsed(backend, text):
+    with pytest.raises(ValueError, match="success_when"):
+        backend.sensor(success_when=text)
+
+
+def test_bodies_that_will_not_do_are_named(backend):
+    backend.arrive()
+    assert "not JSON (text/plain" in fails(backend.sensor(**EXPRESSIONS))
+    backend.server.reply("/ready", 200, "x" * (10 * 2**20 + 1))
+    assert "over the limit" in fails(backend.sensor(**EXPRESSIONS))
+    backend.check(succeeds(backend.sensor()))
+
+
+def test_response_check_defers_and_gets_a_response_and_the_context(backend, mode):
+    def check(response, ds):
+        assert type(response).__module__ == "requests.models"
+        return PokeReturnValue(response.json()["day"] == ds, response.headers["x-rows"])
+
+    backend.server.reply("/ready", 200, {"day": "old"}, {"X-Rows": "0"})
+    run = run_sensor(
+        backend.sensor(**mode, response_check=check),
+        context={"ds": "new"},
+        on_wait=lambda: backend.server.reply("/ready", 200, {"day": "new"}, {"X-Rows": "5"}),
+    )
+    assert (run.value, len(run.triggers)) == ("5", int("deferrable" in mode))
+
+
+@pytest.mark.parametrize("status", [404, 429, 503])
+def test_retry_after_is_honoured_by_worker_and_trigger(backend, status):
+    backend.server.reply("/ready", status, headers={"Retry-After": "500"})
+    pause = SensorRun(backend.sensor(mode="reschedule", timeout=3600)).start()._pause
+    assert pause.reschedule_date.timestamp() > time.time() + 450
+    assert defer(backend.sensor(timeout=3600)).triggers[0][1]["check_after"] > time.time() + 450
+
+    backend.remove()
+    run, times = defer(backend.sensor()), []
+    backend.server.reply("/ready", status, headers={"Retry-After": "1"})
+    later = backend.server.handlers["/ready"]
+    backend.server.handlers["/ready"] = lambda r: times.append(time.time()) or backend.arrive() or later(r)
+    run.run_trigger()
+    assert time.time() >= times[0] + 1
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"headers": {"Authorization": "Bearer tell-nobody"}},
+        {"headers": {"X-Api-Key": "tell-nobody"}},
+        {"headers": {"Cookie": "session=tell-nobody"}},
+        {"request_params": {"access_token": "tell-nobody"}},
+        {"request_kwargs": {"auth": ("me", "tell-nobody")}},
+        {"endpoint": "ready?api_key=tell-nobody"},
+    ],
+)
+def test_a_secret_in_the_request_is_never_stored(backend, arguments, quick_rechecks, logs):
+    run = run_sensor(backend.sensor(**arguments, deferrable=True), on_wait=backend.arrive)
+    assert run.state == "success"
+    assert "tell-nobody" not in json.dumps([run.triggers, run._ti.xcoms, logs.at()], default=str)
+
+
+def test_credentials_follow_a_redirect_only_on_the_same_host(backend, stack):
+    home, other = backend.server, stack.enter_context(Api())
+    backend.redefine(extra={"X-Key": "from-the-connection"})
+    home.reply("/ready", 302, headers={"Location": "/moved"})
+    home.reply("/moved", 307, headers={"Location": f"http://127.0.0.1:{other.port}/there"})
+    other.reply("/there", 302, headers={"Location": "/finally"})
+    other.reply("/finally")
+    backend.check(succeeds(backend.sensor(headers={"X-Own": "from-the-dag"})))
+    private = {"Authorization", "X-Key", "X-Own"}
+    assert [private & set(r.headers) for r in home.requests + other.requests] == [
+        private,
+        private,
+        set(),
+        set(),
+    ]
+    assert "another host" in fails(backend.sensor(endpoint="moved", method="POST", request_params={"a": 1}))
+    home.reply("/moved", 302, headers={"Location": "/ready"})
+    assert "redirected more than 3" in fails(backend.sensor(extra_options={"max_redirects": 3}))
+
+
+def test_tls_options(backend, certificate, stack, define):
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    context.load_cert_chain(*certificate)
+    server = stack.enter_context(Api(context))
+    sensor = backend.sensor(http_conn_id="source", deferrable=True)
+    define(server.connection())
+    assert "certificate" in fails(sensor, on_wait=pytest.fail)
+    define(server.connection(extra={"verify": False}))
+    assert is_absent(backend.sensor(http_conn_id="source"))
+    define(server.connection(extra={"verify": certificate[0], "cert": list(certificate)}))
+    context.load_verify_locations(certificate[0])
+    context.verify_mode = ssl.CERT_REQUIRED
+    backend.check(succeeds(sensor, on_wait=lambda: server.reply("/ready")))
+
+
+def test_the_connections_proxy_is_used(backend, stack):
+    proxy = stack.enter_context(Api())
+    proxy.reply("/ready")
+    backend.redefine(extra={"proxies": {"http": f"http://127.0.0.1:{proxy.port}"}})
+    backend.check(succeeds(backend.sensor()))
+    assert backend.server.requests == []
