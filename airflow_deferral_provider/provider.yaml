@@ -53,6 +53,9 @@ triggers:
       - airflow_deferral_provider.triggers.date_time
       - airflow_deferral_provider.triggers.file
 
+cli:
+  - airflow_deferral_provider.cli.airflow_commands
+
 config:
   deferral:
     description: Options of airflow-deferral-provider. Give workers and triggerers the same values.

@@ -45,6 +45,7 @@ PUBLIC = {
         "NewAuditRowTrigger", "NewFileTrigger", "NewS3ObjectTrigger", "ObjectStorageTrigger",
         "RedisKeyTrigger", "S3KeyTrigger", "SourceTrigger", "SqlTrigger",
     ],
+    ".cli": ["airflow_commands", "main"],
     ".sources": ["Answer", "Source"],
     ".testing": ["SensorRun", "run_sensor"],
 }  # fmt: skip

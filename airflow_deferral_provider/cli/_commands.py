@@ -1,0 +1,74 @@
+"""The commands and their arguments. A command's module has ``run(arguments, progress) -> Report``."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+SUMMARY = "Find the worker slots that waiting burns, and move a deployment to deferrable sensors."
+EPILOG = "Exits 0 when clean, 1 on findings and 2 on misuse."
+
+
+class Command(NamedTuple):
+    module: str
+    help: str
+    description: str
+    arguments: dict[str, dict[str, Any]]
+
+
+def _switch(help: str) -> dict[str, Any]:
+    return {"action": "store_true", "help": help}
+
+
+_JSON = {"--json": _switch("print JSON instead of tables")}
+_FOLDER = {"dags_folder": {"metavar": "DAGS_FOLDER", "help": "a folder of DAG files, or one file"}}
+
+COMMANDS = {
+    "doctor": Command(
+        "_doctor",
+        "check that this deployment is ready to defer",
+        "Checks triggerers, their capacity and queues, settings and installed extras, and gives a cure for each "
+        "finding. Run it where a triggerer runs: it reads the metadata database and this machine's limits.",
+        {
+            "--conn-id": {
+                "action": "append",
+                "metavar": "ID",
+                "help": "also open this connection as the triggerer would; may be repeated",
+            },
+            **_JSON,
+        },
+    ),
+    "audit": Command(
+        "_audit",
+        "find sensors that waste slots or never end",
+        "Loads the DAGs, with no running Airflow, and reports by file, line, DAG and task.",
+        {
+            **_FOLDER,
+            "--ignore": {
+                "action": "append",
+                "metavar": "RULE[:DAG[.TASK]]",
+                "help": "leave out a rule, everywhere or for one DAG or task; may be repeated",
+            },
+            **_JSON,
+        },
+    ),
+    "burn": Command(
+        "_burn",
+        "measure the slot-hours that waiting has cost",
+        "Reads task history through Airflow's REST API, and shows what deferral would give back.",
+        {
+            **_JSON,
+        },
+    ),
+    "migrate": Command(
+        "_migrate",
+        "switch DAG files to this provider's sensors",
+        "Shows the diff that moves imports of official sensors to this provider and passes deferrable=True. "
+        "What it cannot move safely is left alone and listed.",
+        {
+            **_FOLDER,
+            "--write": _switch("apply the diff"),
+            "--imports-only": _switch("do not pass deferrable=True; for [operators] default_deferrable"),
+            **_JSON,
+        },
+    ),
+}
