@@ -1,0 +1,17 @@
+import os.path
+from datetime import datetime, timedelta
+
+from airflow.providers.common.compat.sdk import DAG
+
+from airflow_deferral_provider.sensors import CheckSensor
+
+with DAG("wait_for_check", start_date=datetime(2025, 1, 1), schedule="@daily", catchup=False):
+    CheckSensor(
+        task_id="marker",
+        # Any function that the triggerer can import, such as one of yours in plugins/.
+        check=os.path.isfile,
+        check_kwargs={"path": "{{ var.value.get('landing_folder', '/data') }}/{{ ds }}.done"},
+        deferrable=True,
+        poke_interval=10,
+        timeout=timedelta(hours=6),
+    )
