@@ -3,6 +3,7 @@ import json
 import logging
 import os
 import shutil
+import sys
 import tempfile
 import time
 from contextlib import ExitStack
@@ -29,7 +30,7 @@ os.environ.update(
 
 from hypothesis import HealthCheck, settings  # noqa: E402
 
-from dev.harness import more_servers, servers  # noqa: E402
+from dev.harness import environments, more_servers, servers  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
@@ -188,3 +189,11 @@ def pytest_collection_modifyitems(config, items):
             items=[item for item in items if item.get_closest_marker("airflow_3_3")]
         )
         items[:] = [item for item in items if not item.get_closest_marker("airflow_3_3")]
+
+
+def pytest_ignore_collect(collection_path):
+    """One module needs the stores' environment, which lacks what the others import."""
+    if collection_path.name.startswith("test_"):
+        in_stores = os.path.basename(sys.prefix) == environments.STORES
+        return (collection_path.name == "test_object_stores.py") != in_stores or None
+    return None

@@ -16,6 +16,8 @@ VENVS = ROOT / ".venvs"
 VERSIONS = ("3.3", "2.11", "3.1", "3.0")
 # This one also holds the linters and moto.
 LATEST = VERSIONS[0]
+# One more environment: the latest Airflow with the file systems for GCS, Azure and SFTP.
+STORES = "stores"
 
 UV = "uv==0.13.15"
 # Airflow 2.11 supports nothing newer. uv fetches a Python if the machine has none that fits.

@@ -1,0 +1,176 @@
+"""ObjectStorageSensor on real servers. Only the "stores" environment has their clients and collects this."""
+
+import os
+from contextlib import ExitStack
+from datetime import UTC, datetime, timedelta
+from functools import cache
+
+import pytest
+from blockbuster import blockbuster_ctx
+
+from airflow_deferral_provider.sensors import ObjectStorageSensor
+from dev.harness import stores
+from dev.harness.proxy import Proxy
+from tests.support import answered, defer, fails, is_absent, make, succeeds, unique, until, watch
+
+pytestmark = [pytest.mark.exhaustive, pytest.mark.timeout(240)]
+
+# Before gcsfs is imported. It would ask for a bucket's layout over gRPC, which the emulator does not speak.
+os.environ["GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT"] = "false"
+# A client that was given no endpoint or credentials stays on this machine.
+os.environ |= {"STORAGE_EMULATOR_HOST": "http://127.0.0.1:1", "NO_GCE_CHECK": "true", "no_proxy": "*"}
+
+SERVERS = {"abfs": stores.Azurite, "gs": stores.Gcs, "sftp": stores.Sftp}
+
+
+def on(*schemes):
+    return pytest.mark.parametrize("bucket", schemes, indirect=True)
+
+
+everywhere = on(*SERVERS, "file")
+
+
+class Bucket:
+    def __init__(self, scheme, server, stack, define):
+        self.server, self.name = server, unique()
+        server.create_bucket(self.name)
+        self.proxy = stack.enter_context(Proxy(server.port))
+        self.conn_id = define(server.connection_to(self.proxy.port), self.name)
+        self.url = f"{scheme}://{'127.0.0.1/' if scheme == 'sftp' else ''}{self.name}"
+
+    def put(self, key, body=b"1,2"):
+        self.server.put(self.name, key, body)
+
+    def sensor(self, key, **arguments):
+        return make(ObjectStorageSensor, path=f"{self.url}/{key}", conn_id=self.conn_id, **arguments)
+
+    def keys(self, matches):
+        return [match["path"].removeprefix(f"{self.url}/") for match in matches]
+
+
+class Folder(Bucket):
+    conn_id = None
+
+    def __init__(self, path):
+        self.path, self.url = path, f"file://{path}"
+
+    def put(self, key, body=b"1,2"):
+        (self.path / key).parent.mkdir(parents=True, exist_ok=True)
+        (self.path / key).write_bytes(body)
+
+
+@pytest.fixture(scope="module")
+def server():
+    """Starts a scheme's server on first use."""
+    with ExitStack() as stack:
+        yield cache(lambda scheme: stack.enter_context(SERVERS[scheme]()))
+
+
+@pytest.fixture
+def bucket(request, server, stack, define, tmp_path):
+    scheme = request.param
+    return Folder(tmp_path) if scheme == "file" else Bucket(scheme, server(scheme), stack, define)
+
+
+@everywhere
+def test_an_arrival_ends_the_wait(bucket, mode):
+    (match,) = succeeds(bucket.sensor("in/a #1 é.csv", **mode), on_wait=lambda: bucket.put("in/a #1 é.csv"))
+    age = datetime.now(UTC) - datetime.fromisoformat(match.pop("last_modified"))
+    assert timedelta(0) <= age < timedelta(minutes=2)
+    assert match == {"path": f"{bucket.url}/in/a #1 é.csv", "size": 3}
+
+
+@everywhere
+@pytest.mark.parametrize("key", ["in/*.csv", "in/new.csv", "in/"])
+async def test_an_object_is_seen_after_its_folder_was_listed(bucket, key):
+    bucket.put("in/small.csv", b"1")
+    runs = [defer(bucket.sensor(each, min_size=2)) for each in ("in/*.never", key)]
+    lister, event = map(watch, runs)  # they share one file system
+    await until(lambda: len(answered()) == 2)
+    bucket.put("in/new.csv")
+    assert bucket.keys(runs[1].resume(await event).value) == ["in/new.csv"]
+    lister.cancel()
+
+
+@everywhere
+@pytest.mark.parametrize(
+    ("key", "expected"),
+    [
+        ("in/*.csv", ["in/a.csv", "in/bb.csv"]),
+        ("in/?.csv", ["in/a.csv"]),
+        ("*/a.csv", ["in/a.csv", "inbox/a.csv"]),
+        ("in/**/*.csv", ["in/a.csv", "in/bb.csv", "in/deep/d.csv"]),
+        ("in", ["in/a.csv", "in/bb.csv", "in/c.txt", "in/deep/d.csv"]),
+        ("in/deep/", ["in/deep/d.csv"]),
+        ("in/*.json", []),
+        ("in/a", []),
+        ("in/de*", []),
+        ("out/*.csv", []),
+    ],
+)
+def test_globs_and_folders(bucket, key, expected):
+    for each in ("in/a.csv", "in/bb.csv", "in/c.txt", "in/deep/d.csv", "inbox/a.csv"):
+        bucket.put(each)
+    if expected:
+        assert bucket.keys(succeeds(bucket.sensor(key, timeout=0))) == expected
+    else:
+        assert is_absent(bucket.sensor(key))
+
+
+@everywhere
+@pytest.mark.parametrize("key", ["a.csv", "*.csv"])
+def test_what_is_too_small_or_too_old_does_not_count(bucket, key):
+    bucket.put("a.csv")
+    now, margin = datetime.now(UTC), timedelta(minutes=5)
+    assert is_absent(bucket.sensor(key, min_size=4))
+    assert is_absent(bucket.sensor(key, newer_than=now + margin))
+    assert bucket.keys(succeeds(bucket.sensor(key, min_size=3, newer_than=now - margin))) == ["a.csv"]
+
+
+@on("abfs", "gs")
+@pytest.mark.parametrize("key", ["in/a.csv", "*.csv"])
+def test_a_missing_bucket_fails_at_once(bucket, key, mode):
+    bucket.url += "-missing"
+    message = fails(bucket.sensor(key, **mode, soft_fail=True), on_wait=pytest.fail)
+    assert f"'{bucket.name}-missing' does not exist" in message
+
+
+@on("sftp")
+def test_a_wrong_password_fails_at_once(bucket, define):
+    define(bucket.server.connection(password="the-wrong-password"), bucket.conn_id)
+    message = fails(bucket.sensor("a.csv", soft_fail=True), on_wait=pytest.fail)
+    assert "denied" in message
+    assert "the-wrong-password" not in message
+
+
+@on(*SERVERS)
+async def test_an_outage_is_waited_out(bucket, logs, configure):
+    if bucket.url.startswith("abfs"):
+        configure(request_timeout=10)  # its client's own retries outlast the default too
+    run = defer(bucket.sensor("in/*.csv", timeout=200))
+    event = watch(run)
+    await until(answered)
+    with bucket.proxy.failing("refuse"):
+        await until(lambda: logs.warnings or event.done(), timeout=90)
+        assert not event.done(), event.result()
+        bucket.put("in/a.csv")
+    assert bucket.keys(run.resume(await event).value) == ["in/a.csv"]
+
+
+@on(*SERVERS)
+@pytest.mark.parametrize("key", ["in/a.csv", "in/*.csv"])
+def test_an_outage_is_not_read_as_absent(bucket, key, configure):
+    configure(request_timeout=3)
+    bucket.proxy.fail("refuse")
+    assert "Last error: " in fails(bucket.sensor(key, timeout=0.5, soft_fail=True))
+
+
+@everywhere
+async def test_the_trigger_never_blocks_the_loop(bucket):
+    run = defer(bucket.sensor("in/*.csv"))
+    bucket.put("in/a.csv")
+    with blockbuster_ctx() as guard:
+        for function in guard.functions.values():
+            function.can_block_in("fsspec/asyn.py", "_runner")  # fsspec's own loop, in a thread of its own
+        event = await watch(run)
+    assert bucket.keys(run.resume(event).value) == ["in/a.csv"]
