@@ -8,6 +8,7 @@ from functools import cache
 import pytest
 from blockbuster import blockbuster_ctx
 
+from airflow_deferral_provider import _compat
 from airflow_deferral_provider.sensors import ObjectStorageSensor
 from dev.harness import stores
 from dev.harness.proxy import Proxy
@@ -160,9 +161,30 @@ async def test_an_outage_is_waited_out(bucket, logs, configure):
 @on(*SERVERS)
 @pytest.mark.parametrize("key", ["in/a.csv", "in/*.csv"])
 def test_an_outage_is_not_read_as_absent(bucket, key, configure):
-    configure(request_timeout=3)
+    assert is_absent(bucket.sensor(key))  # and the slow imports are done before the time limit is set
+    configure(request_timeout=5)
     bucket.proxy.fail("refuse")
+    before = bucket.proxy.connections
     assert "Last error: " in fails(bucket.sensor(key, timeout=0.5, soft_fail=True))
+    assert bucket.proxy.connections > before
+
+
+@on(*SERVERS)
+def test_an_outage_that_begins_with_the_listing_is_not_read_as_absent(bucket, configure, monkeypatch):
+    get_fs = _compat.get_fs
+
+    def cut_off_at_glob(*arguments):
+        filesystem = get_fs(*arguments)
+        glob = filesystem.glob
+        filesystem.glob = lambda *args, **kwargs: bucket.proxy.fail("refuse") or glob(*args, **kwargs)
+        return filesystem
+
+    bucket.put("in/a.csv")
+    succeeds(bucket.sensor("in/*.csv"))
+    monkeypatch.setattr(_compat, "get_fs", cut_off_at_glob)
+    configure(request_timeout=5)
+    assert "Last error: " in fails(bucket.sensor("in/*.csv", timeout=0, soft_fail=True))
+    assert bucket.proxy.fault
 
 
 @everywhere
