@@ -91,6 +91,7 @@ class MariaDB(Server):
         base, data, setup = mariadbd.parents[1], self.folder / "data", self.folder / "setup.sql"
         options = ["--no-defaults", f"--basedir={base}", f"--datadir={data}", "--skip-name-resolve"]
         options += ["--innodb-log-file-size=8M", *(["--user=root"] if os.getuid() == 0 else [])]
+        options += [f"--tmpdir={self.folder}"]  # A server that starts deletes every temporary table there.
         if not data.exists():
             Process([base / "bin/mariadb-install-db", *options, "--skip-test-db"], self.log, env).finish()
         account = f"'{self.login}'@'{HOST}'"
