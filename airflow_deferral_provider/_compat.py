@@ -118,3 +118,15 @@ def _detached_class() -> Any:
             return detach(self, self.parsed_extra)
 
     return DetachedConnection
+
+
+def empty_dag_bag(folder: str) -> Any:
+    module = "airflow.dag_processing.dagbag" if AIRFLOW >= (3, 2) else "airflow.models.dagbag"
+    return _load(module, "DagBag")(folder, collect_dags=False)
+
+
+def scheduler_timetable(dag: Any) -> Any:
+    """From Airflow 3.2, a DAG's own timetable only describes the one that computes dates."""
+    if AIRFLOW < (3, 2):
+        return dag.timetable
+    return _load("airflow.serialization.encoders", "coerce_to_core_timetable")(dag.timetable)

@@ -48,6 +48,11 @@ COMMANDS = {
                 "metavar": "RULE[:DAG[.TASK]]",
                 "help": "leave out a rule, everywhere or for one DAG or task; may be repeated",
             },
+            "--pool": {
+                "action": "append",
+                "metavar": "NAME=SLOTS",
+                "help": "the size of a pool, for the deadlock rule; may be repeated",
+            },
             **_JSON,
         },
     ),
