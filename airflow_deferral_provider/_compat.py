@@ -90,6 +90,10 @@ def asset_stores(accessors: Any) -> list[Any]:
     return [*getattr(accessors, "_by_name", {}).values()] or [accessors]
 
 
+def capacity_option() -> str:
+    return "capacity" if AIRFLOW >= (3, 0) else "default_capacity"
+
+
 def get_fs(scheme: str, conn_id: str | None) -> Any:
     return _load("airflow.sdk.io" if AIRFLOW >= (3, 1) else "airflow.io", "get_fs")(scheme, conn_id)
 

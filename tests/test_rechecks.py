@@ -235,3 +235,13 @@ def test_a_triggerer_whose_health_cannot_be_learnt_is_assumed_fine(backend, conf
     configure("api", base_url=f"http://127.0.0.1:{backend.proxy.port}")  # Airflow 2 has no tables to ask here
     backend.proxy.fail(fault)
     assert _compat.triggerer_may_be_alive()
+
+
+@on(backends.S3)
+@pytest.mark.parametrize("event", [{"status": "success"}, {"status": "error", "message": "gone"}, True])
+def test_a_task_that_an_official_trigger_held_resumes_after_the_import_has_changed(backend, event):
+    run = defer(backend.sensor())
+    run._ti.xcoms.clear()
+    assert run.resume(event).state == "deferred"
+    backend.arrive()
+    backend.check(run.resume(event).value)

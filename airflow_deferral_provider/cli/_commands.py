@@ -26,8 +26,8 @@ COMMANDS = {
     "doctor": Command(
         "_doctor",
         "check that this deployment is ready to defer",
-        "Checks triggerers, their capacity and queues, settings and installed extras, and gives a cure for each "
-        "finding. Run it where a triggerer runs: it reads the metadata database and this machine's limits.",
+        "Checks triggerers, their capacity and queues, settings and installed extras, and gives a cure "
+        "for each finding. Run it where a triggerer runs: it reads the database and this machine's limits.",
         {
             "--conn-id": {
                 "action": "append",

@@ -69,7 +69,7 @@ def run(module: str, arguments: argparse.Namespace) -> int:
         width = None if sys.stdout.isatty() or "COLUMNS" in os.environ else 160
         console = Console(file=sys.stdout, width=width, markup=False, highlight=False, emoji=False)
         for part in report.parts:
-            console.print(part)
+            console.print(part, crop=False)
     return int(report.has_findings)
 
 

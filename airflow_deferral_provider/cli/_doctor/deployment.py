@@ -1,0 +1,138 @@
+"""Checks on the metadata database, the configuration and this machine."""
+
+from __future__ import annotations
+
+import importlib.util
+import resource
+from collections import Counter
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from typing import Any, NamedTuple
+
+from airflow.providers.common.compat.sdk import conf
+
+from airflow_deferral_provider import _compat
+from airflow_deferral_provider._errors import LastingFault
+from airflow_deferral_provider._secrets import scrub
+from airflow_deferral_provider._settings import Settings
+from airflow_deferral_provider.cli._doctor.finding import Finding
+
+#: A live triggerer takes a trigger within a second or two, and a dead one's within about 30 s.
+_UNCLAIMED_AFTER = timedelta(seconds=60)
+#: Files that a triggerer has open besides one log for each trigger.
+_SPARE_FILES = 256
+
+_EXTRAS = {
+    "s3": ("airflow.providers.amazon", "aiobotocore"),
+    "sql": ("airflow.providers.common.sql",),
+    "postgres": ("airflow.providers.postgres", "asyncpg"),
+    "redis": ("airflow.providers.redis", "redis"),
+    "http": ("airflow.providers.http", "aiohttp", "jmespath"),
+}
+
+
+class Census(NamedTuple):
+    triggerers: int
+    triggers: int
+    #: Triggers that no live triggerer has taken, by queue.
+    unclaimed: Counter[str | None]
+
+
+def triggerers() -> Iterator[Finding]:
+    try:
+        census = _census()
+    except Exception as error:
+        cause = scrub(f"{type(error).__name__}: {error}", None).splitlines()[0]
+        cure = "Run this where Airflow is configured and reaches its database, such as on a triggerer."
+        yield Finding("error", "database", f"The metadata database cannot be read: {cause:.200}", cure)
+        return
+    option = _compat.capacity_option()
+    yield from judge(
+        census, option, conf.getint("triggerer", option), resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    )
+
+
+def _census() -> Census:
+    from airflow.jobs.job import Job
+    from airflow.models.trigger import Trigger
+    from airflow.utils.session import create_session
+    from sqlalchemy import null, select
+
+    queue: Any = getattr(Trigger, "queue", null())
+    with create_session() as session:
+        jobs = session.scalars(select(Job).where(Job.job_type == "TriggererJob", Job.state == "running"))
+        live = {job.id for job in jobs if job.is_alive()}
+        rows = session.execute(select(Trigger.triggerer_id, Trigger.created_date, queue)).all()
+    old = datetime.now(UTC) - _UNCLAIMED_AFTER
+    return Census(
+        len(live), len(rows), Counter(name for owner, made, name in rows if owner not in live and made < old)
+    )
+
+
+def judge(census: Census, option: str, capacity: int, open_files: int) -> Iterator[Finding]:
+    live, triggers = census.triggerers, census.triggers
+    if live == 0:
+        yield Finding("error", "triggerers", "No triggerer is alive.", "Start two with `airflow triggerer`.")
+    elif live == 1:
+        yield Finding(
+            "warning", "triggerers", "One triggerer is alive, with none to take over.", "Start a second."
+        )
+    else:
+        yield Finding("ok", "triggerers", f"{live} triggerers are alive.")
+
+    load = f"{triggers} triggers, and room for {capacity} on each triggerer"
+    more_room = f"Raise [triggerer] {option}, or add a triggerer."
+    is_full = live > 0 and triggers >= live * capacity
+    if is_full:
+        yield Finding("error", "capacity", f"{load}: new waits will not be watched.", more_room)
+    elif triggers > 0.8 * max(live - 1, 1) * capacity:
+        spare = "too little if one stops" if live > 1 else "nearly full"
+        yield Finding("warning", "capacity", f"{load}: {spare}.", more_room)
+    else:
+        yield Finding("ok", "capacity", f"{load}.")
+
+    needed = capacity + _SPARE_FILES
+    if 0 <= open_files < needed:
+        message = (
+            f"The limit here is {open_files}, and a full triggerer would crash: each trigger has a log open."
+        )
+        yield Finding("warning", "open files", message, f"Give triggerers `ulimit -n {needed}` or more.")
+    else:
+        yield Finding("ok", "open files", f"The limit here is enough for {capacity} triggers.")
+
+    if live and not is_full:
+        for queue, count in census.unclaimed.items():
+            which = f"of the queue {queue!r}" if queue else "without a queue"
+            cure = f"Start a triggerer {f'with --queues {queue}' if queue else 'without --queues'}."
+            yield Finding("error", "queues", f"No triggerer has taken {count} triggers {which}.", cure)
+        if not census.unclaimed:
+            yield Finding("ok", "queues", "No trigger is waiting for a triggerer.")
+
+
+def settings() -> Iterator[Finding]:
+    if conf.getboolean("operators", "default_deferrable", fallback=False):
+        yield Finding("ok", "default_deferrable", "It is on.")
+    else:
+        cure = "Pass deferrable=True, or set [operators] default_deferrable = True."
+        yield Finding("note", "default_deferrable", "It is off, so a sensor defers only when told to.", cure)
+    try:
+        Settings.load()
+    except LastingFault as fault:
+        yield Finding("error", "settings", f"{fault}.", "Correct it, or remove it for the default.")
+
+
+def extras() -> Iterator[Finding]:
+    missing = [extra for extra, modules in _EXTRAS.items() if not all(map(_is_installed, modules))]
+    installed = ", ".join(extra for extra in _EXTRAS if extra not in missing) or "none"
+    if missing:
+        cure = f"If you need them: pip install 'airflow-deferral-provider[{','.join(missing)}]'"
+        yield Finding("note", "extras", f"Installed: {installed}. Missing: {', '.join(missing)}.", cure)
+    else:
+        yield Finding("ok", "extras", f"Installed: {installed}.")
+
+
+def _is_installed(module: str) -> bool:
+    try:
+        return importlib.util.find_spec(module) is not None
+    except ImportError:
+        return False

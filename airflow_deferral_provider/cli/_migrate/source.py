@@ -1,0 +1,76 @@
+"""A parsed file, and edits to its text. Whatever no edit touches stays exactly as it was."""
+
+from __future__ import annotations
+
+import ast
+import re
+import warnings
+from typing import Any
+
+import libcst as cst
+from libcst import metadata
+
+
+class Source:
+    def __init__(self, text: str) -> None:
+        _check_syntax(text)
+        self.text = text
+        try:
+            module = cst.parse_module(text)
+        except cst.ParserSyntaxError as error:
+            raise ValueError(f"LibCST cannot parse it: {error.message}") from None
+        wrapper = metadata.MetadataWrapper(module, unsafe_skip_copy=True)
+        self._positions = wrapper.resolve(metadata.PositionProvider)
+        self._names = wrapper.resolve(metadata.QualifiedNameProvider)
+        self.parents: Any = wrapper.resolve(metadata.ParentNodeProvider)
+        self.nodes = sorted(
+            self.parents, key=lambda node: (self.line(node), self._positions[node].start.column)
+        )
+        self._line_starts = [0, *(end.end() for end in re.finditer(r"\r\n|\r|\n", text))]
+        self._edits: list[tuple[int, int, str]] = []
+
+    def line(self, node: cst.CSTNode) -> int:
+        return self._positions[node].start.line
+
+    def span(self, node: cst.CSTNode) -> tuple[int, int]:
+        where = self._positions[node]
+        start, end = (self._line_starts[point.line - 1] + point.column for point in (where.start, where.end))
+        return start, end
+
+    def meanings(self, node: cst.CSTNode) -> set[str]:
+        """Every full name that an expression may stand for."""
+        names: Any = self._names.get(node, ())
+        return {name.name for name in (names() if callable(names) else names)}
+
+    def line_start(self, offset: int) -> int:
+        return max(self.text.rfind("\n", 0, offset), self.text.rfind("\r", 0, offset)) + 1
+
+    def indent(self, offset: int) -> str | None:
+        """The blanks before an offset, if nothing else is on its line before it."""
+        before = self.text[self.line_start(offset) : offset]
+        return None if before.strip() else before
+
+    def line_end(self, offset: int) -> str:
+        """How the line at this offset ends."""
+        found = re.compile(r"\r\n|\r|\n").search(self.text, offset) or re.search(r"\r\n|\r|\n", self.text)
+        return found[0] if found else "\n"
+
+    def edit(self, start: int, end: int, text: str) -> None:
+        self._edits.append((start, end, text))
+
+    def edited(self) -> str:
+        pieces, done = [], 0
+        for start, end, text in sorted(self._edits, key=lambda edit: edit[:2]):
+            pieces += [self.text[done:start], text]
+            done = max(done, end)
+        result = "".join(pieces) + self.text[done:]
+        try:
+            _check_syntax(result)
+        except SyntaxError:
+            raise ValueError("Its layout could not be rewritten safely. Change it by hand.") from None
+        return result
+
+
+def _check_syntax(text: str) -> None:
+    with warnings.catch_warnings(action="ignore"):  # about the user's escape sequences
+        ast.parse(text)
