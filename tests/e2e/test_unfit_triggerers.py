@@ -12,6 +12,7 @@ WARNINGS = {
     "no_credentials": "The triggerer could not check what this worker can",
     "no_route": "The triggerer could not check what this worker can",
     "no_extra": "The triggerer could not check what this worker can",
+    "no_mount": "The triggerer may not see the folder that this worker sees",
     "no_package": "The trigger could not run",
     "unserved": "No triggerer reported",
 }
@@ -59,13 +60,14 @@ def run(world, tmp_path_factory):
         airflow.start("triggerer:bare", command=serving("bare"), env=bare)
 
         run = airflow.trigger("unfit")["unfit"]
-        run.wait("deferred", *WARNINGS, "no_mount")
+        run.wait("deferred", *WARNINGS)
         world.put("ready")
-        world.touch("ready")
         # These triggers fail at once. The data comes only after the worker has fallen back to poking.
         run.wait("deferred", "no_credentials", "no_extra", "no_package", times=2)
         world.postgres.execute("INSERT INTO load_audit VALUES ('orders', '2025-03-04', 'success')")
         world.redis.client().set("ready", 1)
+        run.wait("deferred", "no_mount", times=2)
+        world.touch("ready")
         run.finish()
         yield run
 
@@ -79,7 +81,6 @@ def test_the_task_succeeds_with_a_warning(run, task_id):
 
 
 def test_a_file_that_the_triggerer_cannot_see_is_found_by_a_worker(run, world):
-    assert run.task("no_mount").state == "success"
     assert run.xcom("no_mount") == [str(world.files / "ready")]
 
 
