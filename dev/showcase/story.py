@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.live import Live
 
 from dev.harness.airflow import Airflow, Run
+from dev.harness.api import Api
 from dev.harness.environments import ROOT
 from dev.harness.servers import Moto, Postgres, Redis
 
@@ -28,6 +29,10 @@ EXAMPLES = {
     "wait_for_date_time": "a_minute_later",
     "wait_for_redis_key": "model_ready",
     "wait_for_file": "invoices",
+    "wait_for_http": "export_done",
+    "run_http_job": "report",
+    "wait_for_object_storage": "both_regions",
+    "wait_for_check": "marker",
 }
 SIXTEEN = [f"wait_{number:02}" for number in range(SLOTS)]
 DEADLOCK_SECONDS = 8
@@ -49,12 +54,15 @@ def say(text: str) -> None:
 
 class Demo:
     def __init__(self, stack: ExitStack) -> None:
-        say("Starting PostgreSQL, Redis and moto's S3 server")
+        say("Starting PostgreSQL, Redis, moto's S3 server and an HTTP API")
         self.postgres = stack.enter_context(Postgres())
         self.postgres.execute(TABLES)
         redis, moto = stack.enter_context(Redis()), stack.enter_context(Moto())
         self.redis, self.s3 = redis.client(), moto.client()
         self.s3.create_bucket(Bucket="landing")
+        self.api = stack.enter_context(Api())
+        self.api.reply("/jobs", body={"id": 7})
+        self.api.reply("/jobs/7", body={"status": "running"})
         self.files = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="deferral-files-")))
 
         say(f"Starting Airflow with a triggerer and {SLOTS} worker slots")
@@ -65,6 +73,7 @@ class Demo:
                 "aws_default": moto.connection(),
                 "warehouse": self.postgres.connection(),
                 "redis_default": redis.connection(),
+                "reports_api": self.api.connection(),
                 "fs_default": {"conn_type": "fs", "extra": {"path": str(self.files)}},
             },
             env={
@@ -73,6 +82,7 @@ class Demo:
                 "AIRFLOW__CORE__DEFAULT_POOL_TASK_SLOT_COUNT": str(SLOTS),
                 # The examples are daily, but only the runs that the demo starts will get their data.
                 "AIRFLOW__SCHEDULER__USE_JOB_SCHEDULE": "False",
+                "AIRFLOW_VAR_LANDING_FOLDER": str(self.files),
             },
         )
         self.airflow = stack.enter_context(airflow)
@@ -91,7 +101,7 @@ class Demo:
 
         for dag_id, task_id in (EXAMPLES | {"optional_file": "never_comes"}).items():
             runs[dag_id].wait("deferred", task_id)
-        say(f"All {len(runs)} sensors have deferred. {self.slots()}. Now the data arrives")
+        say(f"All {len(runs)} tasks have deferred. {self.slots()}. Now the data arrives")
         self.deliver(date.date().isoformat())
         for run in runs.values():
             run.finish()
@@ -106,6 +116,9 @@ class Demo:
         self.redis.set(f"model:{day}", "v42")
         (self.files / "invoices" / day).mkdir(parents=True)
         (self.files / "invoices" / day / "0001.pdf").touch()
+        (self.files / f"{day}.done").touch()
+        for path in (f"/exports/{day}", "/jobs/7"):
+            self.api.reply(path, body={"status": "done"})
 
     def sixteen_poking(self) -> None:
         say(f"[bold]2. {SLOTS} sensors in poke mode wait for a task that needs one of their slots")
