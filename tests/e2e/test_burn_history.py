@@ -1,0 +1,82 @@
+"""What burn reports for a real run, against the state changes that the database recorded."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from airflow import __version__
+
+from dev.harness.airflow import AIRFLOW_3, BIN, Airflow
+from dev.harness.process import HOST
+from dev.harness.servers import answers_http
+
+pytestmark = [pytest.mark.e2e, pytest.mark.exhaustive, pytest.mark.timeout(900)]
+
+MAIN = "import sys; from airflow_deferral_provider.cli import main; sys.exit(main())"
+TRUE_SECONDS = """
+SELECT task_id, sum(extract(epoch FROM until - at))::float, count(*) FROM (
+    SELECT task_id, state, at, lead(at) OVER (PARTITION BY task_id, map_index ORDER BY id) AS until
+    FROM state_change
+) changes WHERE state = 'running' GROUP BY task_id
+"""
+VERSION = tuple(map(int, __version__.split(".")[:2]))
+
+
+def start_webserver(airflow):
+    user = ["-u", airflow.login, f"--password={airflow.password}", "-r", "Admin"]
+    airflow.cli(["users", "create", *user, "-f", "A", "-l", "B", "-e", "admin@example.invalid"])
+    airflow.spawn("webserver", [BIN / "airflow", "webserver", "-H", HOST, "-p", airflow.port, "-w", 1])
+
+
+def test_reported_slot_time_is_the_true_slot_time(e2e_postgres, tmp_path):
+    awaited = tmp_path / "ready"
+    env = {"AWAITED": str(awaited)}
+    if not AIRFLOW_3:
+        env["AIRFLOW__API__AUTH_BACKENDS"] = "airflow.providers.fab.auth_manager.api.auth.backend.basic_auth"
+    dags, connections = [Path(__file__).with_name("burn_dags")], {"fs_default": {"conn_type": "fs"}}
+    with Airflow(e2e_postgres, dags, connections, env) as airflow:
+        if not AIRFLOW_3:
+            start_webserver(airflow)
+        airflow.start()
+        run = airflow.trigger("modes")["modes"]
+        run.wait("running", "poke")
+        run.wait("deferred", "deferred")
+        run.wait("up_for_reschedule", "reschedule", times=3)
+        awaited.touch()
+        assert run.finish() == "success"
+        if not AIRFLOW_3:
+            airflow.wait(lambda: answers_http(airflow.port, "/api/v1/version"), "the webserver")
+        login = {"AIRFLOW_API_USERNAME": airflow.login, "AIRFLOW_API_PASSWORD": airflow.password}
+        burn = subprocess.run(
+            [sys.executable, "-c", MAIN, "burn", "--url", airflow.url, "--json"],
+            env=airflow.env | login,
+            capture_output=True,
+            text=True,
+            timeout=120,
+        )
+        truth = {task: (seconds, runs) for task, seconds, runs in airflow.db.query(TRUE_SECONDS)}
+
+    assert (burn.returncode, burn.stderr.strip()) == (1, "")
+    report = json.loads(burn.stdout)
+    tasks = {row["task_id"]: row for row in report["by_task"]}
+    for name, row in tasks.items():
+        print(
+            f"{name}: reported {row['waiting_hours'] * 3600:.2f} s; true seconds and runs {truth[name]}", row
+        )
+    assert tasks.keys() == truth.keys()
+    assert tasks["retried"]["tries"] == 2
+    for name, (seconds, runs) in truth.items():
+        row = tasks[name]
+        exact = VERSION >= (3, 2) or (VERSION < (3, 0) and name in ("poke", "retried"))
+        assert (row["estimated_hours"] == 0) == exact, name
+        if exact or name == "poke":
+            # An event is stamped a moment before its transaction changes the state.
+            assert row["waiting_hours"] * 3600 == pytest.approx(seconds, abs=runs), name
+        elif VERSION < (3, 0):
+            assert seconds / 3 < row["waiting_hours"] * 3600 < seconds * 3, name
+    if VERSION not in ((3, 0), (3, 1)):
+        for mode in ("poke", "reschedule", "deferred"):
+            assert tasks[mode]["modes"] == [mode]
+        assert tasks["deferred"]["give_back_hours"] == 0 < tasks["reschedule"]["give_back_hours"]
