@@ -1,0 +1,111 @@
+"""``never-matches``: an ``ExternalTaskSensor`` that waits for a run or task that will not come."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from airflow_deferral_provider.cli._audit import modes
+from airflow_deferral_provider.cli._audit.findings import Finding, Unjudged
+from airflow_deferral_provider.cli._audit.load import Folder
+from airflow_deferral_provider.cli._audit.schedules import Schedule, schedule_of
+from airflow_deferral_provider.cli._audit.tasks import Task
+
+_ASSET = "Or schedule this DAG on an asset (a dataset on Airflow 2) that the upstream updates."
+#: Spread over a year, the days of the week and the hours of the day.
+_SAMPLES = [n * timedelta(days=46, hours=2, minutes=37) for n in range(8)]
+
+
+def check(sensors: list[Task], folder: Folder, unjudged: list[Unjudged]) -> Iterator[Finding]:
+    # A run that another DAG starts can have any logical date.
+    started = [getattr(task, "trigger_dag_id", None) for dag in folder.dags.values() for task in dag.tasks]
+    triggered = set(filter(_is_literal, started))
+    for task in sensors:
+        if not modes.is_official(task.operator, "ExternalTaskSensor"):
+            continue
+        dag_id = task.operator.external_dag_id
+        if not _is_literal(dag_id):
+            continue
+        if upstream := folder.dags.get(dag_id):
+            problem = _missing_task(task.operator, upstream)
+            if not problem and dag_id not in triggered:
+                problem = _missed_runs(task, upstream)
+        elif folder.is_one_file or any(dag_id in folder.source(file).text for file in folder.errors):
+            reason = f"its upstream DAG {dag_id} may be in a file that was not loaded"
+            unjudged.append(Unjudged(task.dag.dag_id, task.node.task_id, reason))
+            continue
+        else:
+            problem = (
+                f"No DAG {dag_id} was loaded from this folder.",
+                _correct("external_dag_id", dag_id, folder.dags),
+            )
+        if problem:
+            yield Finding("never-matches", task, problem[0], f"{problem[1]} {_ASSET}")
+
+
+def _is_literal(value: object) -> bool:
+    return isinstance(value, str) and "{" not in value
+
+
+def _correct(argument: str, name: str, known: dict[str, Any]) -> str:
+    close = difflib.get_close_matches(name, list(known), n=1, cutoff=0.8)
+    return f"Correct {argument}" + (f", perhaps to {close[0]}." if close else ".")
+
+
+def _missing_task(sensor: Any, upstream: Any) -> tuple[str, str] | None:
+    names = sensor.external_task_ids
+    for name in names if isinstance(names, list | tuple | set) else ():
+        if _is_literal(name) and name not in upstream.task_dict:
+            return f"{upstream.dag_id} has no task {name}.", _correct("the task id", name, upstream.task_dict)
+    group = sensor.external_task_group_id
+    if _is_literal(group) and group not in (groups := upstream.task_group.get_task_group_dict()):
+        groups.pop(None, None)
+        return f"{upstream.dag_id} has no task group {group}.", _correct("the group id", group, groups)
+    return None
+
+
+def _missed_runs(task: Task, upstream: Any) -> tuple[str, str] | None:
+    sensor = task.operator
+    delta = sensor.execution_delta or timedelta()
+    methods = (getattr(type(sensor), name) for name in ("poke", "_get_dttm_filter"))
+    picks_own_dates = sensor.execution_date_fn or any(
+        not m.__module__.startswith("airflow.") for m in methods
+    )
+    if picks_own_dates or not isinstance(delta, timedelta):
+        return None
+    ours, theirs = schedule_of(task.dag), schedule_of(upstream)
+    if not ours or not theirs or (ours == theirs and not delta):
+        return None
+    runs = _sample(ours)
+    missed = [run for run in runs if theirs.latest(run - delta) != run - delta]
+    if not missed:
+        return None
+    never = missed == runs and all(ours.latest(run + delta) != run + delta for run in _sample(theirs))
+    # Missing some runs is by design if the sensor is skipped in those.
+    if not never and (sensor.soft_fail or _may_be_skipped(task.node)):
+        return None
+    message = (
+        f"{'It' if never else 'In some runs it'} looks between the runs of {upstream.dag_id}: the run of "
+        f"{missed[0]:%Y-%m-%d %H:%M} UTC waits for one of {missed[0] - delta:%Y-%m-%d %H:%M}."
+    )
+    deltas = {run - theirs.latest(run) for run in runs}
+    if len(deltas) > 1:
+        return message, "No one execution_delta fits every run: pass an execution_date_fn."
+    return message, f"Pass execution_delta={_spelt(deltas.pop())}, which points to its latest run."
+
+
+def _may_be_skipped(node: Any) -> bool:
+    return any(each.task_type != "EmptyOperator" for each in node.get_flat_relatives(upstream=True))
+
+
+def _sample(schedule: Schedule) -> list[datetime]:
+    today = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
+    return [schedule.latest(today + offset) for offset in _SAMPLES]
+
+
+def _spelt(delta: timedelta) -> str:
+    minutes, seconds = divmod(delta.seconds, 60)
+    parts = {"days": delta.days, "hours": minutes // 60, "minutes": minutes % 60, "seconds": seconds}
+    return f"timedelta({', '.join(f'{unit}={n}' for unit, n in parts.items() if n) or 0})"

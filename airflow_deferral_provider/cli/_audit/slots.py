@@ -1,0 +1,64 @@
+"""``holds-slot`` and ``could-defer``: waits that could be left to the triggerer."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from airflow_deferral_provider.cli._audit import modes
+from airflow_deferral_provider.cli._audit.findings import Finding
+from airflow_deferral_provider.cli._audit.tasks import Task
+
+_REPLACED = ("S3KeySensor", "SqlSensor", "HttpSensor", "RedisKeySensor", "DateTimeSensor")
+#: With one of these off, an operator starts its job and returns.
+_WAIT_SWITCHES = ("wait_for_completion", "wait_for_termination", "wait_until_finished")
+
+
+def check(task: Task) -> Iterator[Finding]:
+    operator = task.operator
+    if task.mode == "deferred":
+        return
+    if not task.is_sensor or modes.is_ours(operator, "HttpJobOperator"):
+        if _waits_for_a_job(operator) and not modes.obstacle(operator):
+            message = f"{task.kind} holds a worker slot while its job runs."
+            yield Finding("could-defer", task, message, "Pass deferrable=True.")
+    elif task.mode == "poke":
+        message = f"{task.kind} holds a worker slot while it waits.{_in_vain(task)}"
+        yield Finding("holds-slot", task, message, _cure(task))
+    else:
+        yield Finding("could-defer", task, f"{task.kind} {_starts(operator)}.{_in_vain(task)}", _cure(task))
+
+
+def _waits_for_a_job(operator: Any) -> bool:
+    if modes.is_official(operator, "HttpOperator"):  # one request is over before a deferral would be
+        return False
+    switched_off = any(getattr(operator, name, True) is False for name in _WAIT_SWITCHES)
+    return not switched_off and not getattr(operator, "asynchronous", False)
+
+
+def _starts(sensor: Any) -> str:
+    if sensor.exponential_backoff:
+        return "starts a task for every poke, at growing intervals"
+    interval = max(sensor.poke_interval, 1)
+    most = math.ceil(sensor.timeout / interval) + 1
+    return f"starts a task every {interval:g} s: up to {most:,} starts per wait"
+
+
+def _in_vain(task: Task) -> str:
+    asked = getattr(task.operator, "deferrable", task.dag.default_args.get("deferrable"))
+    reason = modes.obstacle(task.operator)
+    return f" It ignores deferrable=True: {reason}." if asked and reason else ""
+
+
+def _cure(task: Task) -> str:
+    operator = task.operator
+    if not modes.obstacle(operator):
+        return "Pass deferrable=True."
+    for name in _REPLACED:
+        if modes.is_official(operator, name):
+            return f"Use {name} from airflow_deferral_provider.sensors, with deferrable=True."
+    if modes.is_official(operator, "TimeSensor", "TimeDeltaSensor"):
+        return "Use the class of this name in airflow.providers.standard.sensors, with deferrable=True."
+    cure = "Move the check to a CheckSensor with deferrable=True"
+    return f'{cure}, or pass mode="reschedule".' if task.mode == "poke" else f"{cure}."

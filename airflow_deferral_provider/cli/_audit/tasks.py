@@ -1,0 +1,69 @@
+"""The tasks that wait, in one shape whether they are mapped or not."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from airflow.providers.common.compat.sdk import BaseSensorOperator
+
+from airflow_deferral_provider.cli._audit import mapping, modes
+from airflow_deferral_provider.cli._audit.findings import Unjudged
+from airflow_deferral_provider.cli._audit.load import Folder
+from airflow_deferral_provider.cli._audit.source import Place
+
+
+@dataclass(eq=False)
+class Task:
+    dag: Any
+    #: As the DAG holds it, perhaps mapped.
+    node: Any
+    #: What will run.
+    operator: Any
+    is_sensor: bool
+    mode: modes.Mode
+    #: The line that built it, then the lines that called that one.
+    places: list[Place]
+    #: Where its ``@task.sensor`` function starts.
+    definition: Place | None
+
+    @property
+    def line(self) -> int:
+        source, line = place = self.places[0]
+        # Python reports the line of `.expand(`. Parse only if the expression began on an earlier one.
+        if mapping.is_mapped(self.node) and source.text:
+            text = "".join(source.text.split("\n")[line - 1 : line])
+            if text.lstrip().startswith((")", ".")):
+                return place.lines.start
+        return line
+
+    @property
+    def kind(self) -> str:
+        return str(self.operator.operator_name)
+
+
+def waiting_tasks(folder: Folder) -> tuple[list[Task], list[Unjudged]]:
+    tasks, unjudged = [], []
+    for dag in folder.dags.values():
+        for node in dag.tasks:
+            cls = node.operator_class if mapping.is_mapped(node) else type(node)
+            is_sensor = issubclass(cls, BaseSensorOperator)
+            if not is_sensor and not modes.can_defer(cls):
+                continue
+            try:
+                operator = mapping.first_instance(node) if mapping.is_mapped(node) else node
+                mode = modes.mode_of(operator)
+            except Exception as error:  # both run the operator's own code
+                reason = f"it cannot be built before it runs: {type(error).__name__}: {error}"
+                unjudged.append(Unjudged(dag.dag_id, node.task_id, reason))
+                continue
+            definition = _definition(operator, folder)
+            tasks.append(Task(dag, node, operator, is_sensor, mode, folder.places(node), definition))
+    return tasks, unjudged
+
+
+def _definition(operator: Any, folder: Folder) -> Place | None:
+    code = getattr(getattr(operator, "python_callable", None), "__code__", None)
+    if code and operator.operator_name.startswith("@"):
+        return Place(folder.source(code.co_filename), code.co_firstlineno)
+    return None

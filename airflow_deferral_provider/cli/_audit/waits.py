@@ -1,0 +1,75 @@
+"""``no-timeout``, ``fast-poll``, ``local-file`` and ``soft-fail``: what a sensor's arguments give away."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import Any
+
+from airflow_deferral_provider.cli._audit import modes
+from airflow_deferral_provider.cli._audit.findings import Finding
+from airflow_deferral_provider.cli._audit.tasks import Task
+
+_DEFAULT_TIMEOUT = timedelta(days=7).total_seconds()
+_FAST = 10
+
+
+def check(task: Task) -> Iterator[Finding]:
+    sensor = task.operator
+    if _has_no_timeout(task):
+        # Deferred, Airflow 2's own ExternalTaskSensor looks at nothing else.
+        old = task.mode == "deferred" and type(sensor).__module__ == "airflow.sensors.external_task"
+        yield Finding(
+            "no-timeout",
+            task,
+            "It has no timeout but the default of seven days.",
+            f"Set {'execution_timeout' if old else 'timeout'} to how long the wait may take.",
+        )
+    if _polls_fast(sensor) and _is_remote(sensor):
+        yield Finding(
+            "fast-poll",
+            task,
+            f"It asks a remote service every {sensor.poke_interval:g} s.",
+            "Raise poke_interval to 30 or more, or pass exponential_backoff=True.",
+        )
+    if task.mode == "deferred" and _is_local(sensor):
+        yield Finding(
+            "local-file",
+            task,
+            "It is deferred, so the triggerer must see the same files as the workers.",
+            "Mount the folder at the same path on the triggerer and ignore this rule, or pass "
+            'deferrable=False and mode="reschedule".',
+        )
+    for name in ("soft_fail", "never_fail"):
+        if getattr(sensor, name, False):
+            yield Finding(
+                "soft-fail",
+                task,
+                f"With {name}, a timeout skips the task and leaves the run green.",
+                f"If someone should hear of it, remove {name} or add an on_skipped_callback.",
+            )
+
+
+def _has_no_timeout(task: Task) -> bool:
+    sensor = task.operator
+    if sensor.timeout != _DEFAULT_TIMEOUT or modes.is_timer(sensor) or task.dag.dagrun_timeout:
+        return False
+    if sensor.execution_timeout and task.mode != "reschedule":  # there it limits only one poke
+        return False
+    return sensor._BaseOperator__init_kwargs.get("timeout") is None
+
+
+def _polls_fast(sensor: Any) -> bool:
+    if sensor.exponential_backoff and (not sensor.max_wait or sensor.max_wait.total_seconds() > _FAST):
+        return False
+    return bool(sensor.poke_interval <= _FAST)
+
+
+def _is_local(sensor: Any) -> bool:
+    if modes.is_ours(sensor, "ObjectStorageSensor"):
+        return str(sensor.path).startswith(("file:", "local:"))
+    return modes.is_official(sensor, "FileSensor") or modes.is_ours(sensor, "FileSensor")
+
+
+def _is_remote(sensor: Any) -> bool:
+    return not _is_local(sensor) and any(name.endswith("conn_id") for name in vars(sensor))
