@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import re
 import time
 from collections.abc import Iterator
@@ -40,6 +41,7 @@ class Api:
         #: What limits the figures, for the report.
         self.notes: list[str] = []
         self._url = _base_url(url)
+        logging.getLogger("httpx").setLevel(logging.WARNING)  # Under Airflow it logs every request.
         if not token and bool(username) != bool(password):
             raise Misuse("A login needs both --username and AIRFLOW_API_PASSWORD (or --password).")
         self._login = {"username": username, "password": password} if username and not token else None

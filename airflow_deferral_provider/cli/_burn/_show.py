@@ -31,7 +31,7 @@ def parts(data: dict[str, Any]) -> list[RenderableType]:
 
 
 def _hours(hours: float) -> str:
-    return f"{hours:,.1f}" if hours >= 10 else f"{hours:.2f}" if hours >= 0.1 or not hours else f"{hours:.4f}"
+    return f"{hours:.4f}" if 0 < hours < 0.05 else f"{hours:,.2f}"
 
 
 def _waiting(row: dict[str, Any]) -> str:
