@@ -80,6 +80,10 @@ def triggerer_may_be_alive() -> bool:
         return True
 
 
+def has_asset_state() -> bool:
+    return AIRFLOW >= (3, 3)
+
+
 def event_trigger_class() -> Any:
     """The base of asset watchers, or a stand-in for them to refuse with."""
     return _load("airflow.triggers.base", "BaseEventTrigger" if AIRFLOW >= (3, 0) else "BaseTrigger")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.providers.common.compat.sdk import redact
 
-from airflow_deferral_provider._json import is_plain
+from airflow_deferral_provider._json import decode, is_plain
 
 if TYPE_CHECKING:
     from airflow.providers.common.compat.sdk import Connection
@@ -24,15 +24,18 @@ def can_store(name: str, value: Any) -> bool:
     # An id is no secret, though the password "postgres" gets "postgres_default" masked.
     if not is_plain(value):
         return False
-    return name.endswith("conn_id") or (masked({name: value}) == {name: value} and not _names_a_secret(value))
+    named = {name: decode(value)}  # encoding can part a secret from its name
+    return name.endswith("conn_id") or (masked(named) == named and not _names_a_secret(named[name]))
 
 
 def _names_a_secret(value: Any) -> bool:
     """Finds what the masker overlooks: an X-Api-Key header before Airflow 3.2, a cookie, a token in a URL."""
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return any(map(_names_a_secret, value))
     if isinstance(value, dict):
-        return any((item and _is_sensitive(name)) or _names_a_secret(item) for name, item in value.items())
+        return any(
+            (item and _is_sensitive(str(name))) or _names_a_secret(item) for name, item in value.items()
+        )
     return isinstance(value, str) and any(map(_is_sensitive, re.findall(r"(?:^|[?&])([\w-]+)=", value)))
 
 

@@ -74,7 +74,7 @@ class QueueSource(Source):
 
 class QueueSensor(BaseDeferrableSensor):
     template_fields = ("key",)
-    source = QueueSource
+    source_class = QueueSource
 
     def __init__(self, *, key, redis_conn_id, **kwargs):
         super().__init__(**kwargs)

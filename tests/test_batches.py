@@ -20,7 +20,7 @@ from tests.support import on, unique
 @asynccontextmanager
 async def opened(backend):
     sensor = backend.sensor()
-    shared = SharedSource(sensor._source_class(), sensor.condition()["conn_id"], {})
+    shared = SharedSource(sensor._find_source(), sensor.condition()["conn_id"], {})
     assert await shared.prepare() is None
     try:
         yield shared

@@ -174,9 +174,12 @@ async def test_the_connection_is_reused_and_holds_no_transaction(backend):
 
 
 @on(backends.PostgresSql)
-async def test_one_waits_settings_do_not_reach_anothers_query(backend, configure):
+@pytest.mark.parametrize(
+    "sql", ["SET search_path TO nowhere; ", "SELECT set_config('search_path', '', false) = 'x'"]
+)
+async def test_one_waits_settings_do_not_reach_anothers_query(backend, configure, sql):
     configure(max_concurrent_requests=1)
-    setter = defer(backend.sensor(sql="SET search_path TO nowhere; ", parameters=None))
+    setter = defer(backend.sensor(sql=sql, parameters=None))
     run = defer(backend.sensor())
     requests = backend.proxy.requests
     _, event = watch(setter), watch(run)

@@ -105,6 +105,7 @@ def test_retry_after_is_honoured_by_worker_and_trigger(backend, status):
         {"headers": {"X-Api-Key": "tell-nobody"}},
         {"headers": {"Cookie": "session=tell-nobody"}},
         {"request_params": {"access_token": "tell-nobody"}},
+        {"request_params": {"$filter": "x", "api_key": "tell-nobody"}},
         {"request_kwargs": {"auth": ("me", "tell-nobody")}},
         {"endpoint": "ready?api_key=tell-nobody"},
     ],

@@ -102,6 +102,7 @@ def test_imports_only_still_makes_an_async_class_defer():
         (IMPORT + CALL + "class Mine(S3KeySensor): pass\n", 3, "subclassed"),
         (IMPORT + "S3KeySensor(poll_interval=5)\n", 2, "unknown argument: poll_interval"),
         (IMPORT + "S3KeySensor(**common)\n", 2, "** arguments"),
+        (IMPORT + CALL + "default_args = {'deferrable': False}\n", 2, "from default_args"),
         (IMPORT + "make(S3KeySensor)\n", 2, "as a value"),
         (IMPORT, 1, "not used here"),
         (f"from {S3} import *\n{CALL}", 1, "star import"),

@@ -32,9 +32,10 @@ def elsewhere(backend, tmp_path_factory):
 
 
 @pytest.mark.parametrize("exists", [False, True])
-def test_workers_find_what_the_triggerer_cannot_see(backend, elsewhere, exists, quick_rechecks, logs):
+@pytest.mark.parametrize("rechecks", [0, 2])
+def test_workers_find_what_the_triggerer_cannot_see(backend, elsewhere, exists, rechecks, quick_rechecks, logs):
     run = defer(backend.sensor(timeout=3600))
-    for _ in range(2):
+    for _ in range(rechecks):
         assert run.resume(elsewhere(run, exists=exists)).state == "deferred"
     backend.arrive()
     backend.check(run.resume(elsewhere(run, exists=exists)).value)

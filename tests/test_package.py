@@ -46,7 +46,7 @@ PUBLIC = {
         "RedisKeyTrigger", "S3KeyTrigger", "SourceTrigger", "SqlTrigger",
     ],
     ".cli": ["airflow_commands", "main"],
-    ".sources": ["Answer", "Source"],
+    ".sources": ["Answer", "LastingFault", "PassingFault", "Source"],
     ".testing": ["SensorRun", "run_sensor"],
 }  # fmt: skip
 

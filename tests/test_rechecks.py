@@ -245,3 +245,44 @@ def test_a_task_that_an_official_trigger_held_resumes_after_the_import_has_chang
     assert run.resume(event).state == "deferred"
     backend.arrive()
     backend.check(run.resume(event).value)
+
+
+@on(backends.Redis)
+def test_a_fault_while_reading_a_large_value_again_is_waited_out(backend):
+    run = defer(backend.sensor())
+    backend.client.set(backend.name, "x" * 100_000)
+    event = run.run_trigger()
+    with backend.proxy.failing("refuse"):
+        assert run.resume(event).state == "deferred"
+    assert run.finish().value["value"] == "x" * 100_000
+
+
+@on(backends.PostgresSql)
+def test_an_outage_on_workers_alone_is_paced_and_ends_at_max_outage(backend, configure, wall_clock):
+    configure(max_outage=100)
+    run = defer(backend.sensor(success=bool, poke_interval=60, timeout=3600))
+    backend.arrive()
+    event = run.run_trigger()
+    backend.proxy.fail("refuse")
+    for _ in range(2):
+        assert run.resume(event).triggers[-1][1]["not_before"] > time.time() + 50
+        wall_clock.advance(60)
+    assert "gives no answer" in str(run.resume(event).error)
+
+
+@on(backends.File)
+def test_a_subclass_with_code_after_execute_and_a_source_of_its_own_still_works(backend, logs):
+    class Publishing(FileSensor):
+        source = "crm"
+
+        def execute(self, context):
+            return [self.source, *super().execute(context)]
+
+    sensor = make(Publishing, **backend.arguments, deferrable=True)
+    assert succeeds(sensor, on_wait=backend.arrive) == ["crm", str(backend.folder / "data.csv")]
+    assert "overrides execute" in logs.warnings[0]
+
+
+@on(backends.File)
+def test_an_event_of_a_later_format_is_a_recheck(backend):
+    assert defer(backend.sensor()).resume({"version": 2, "status": "found"}).state == "deferred"

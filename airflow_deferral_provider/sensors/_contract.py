@@ -6,7 +6,7 @@ import json
 import math
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +26,7 @@ from airflow_deferral_provider._settings import Settings
 from airflow_deferral_provider.sensors import _troubles
 from airflow_deferral_provider.sensors._deferral import defer
 from airflow_deferral_provider.sensors._state import TryState
+from airflow_deferral_provider.triggers import _events
 
 if TYPE_CHECKING:
     from airflow.providers.common.compat.sdk import Context
@@ -53,6 +54,7 @@ class WorkerRun:
 
     def begin(self) -> Any:
         with self._never_fail():
+            self._keep_overridden_execute_whole()
             rescheduled = self.sensor.reschedule and not self.sensor.deferrable
             self._start_try((_compat.first_poke_time(self.context) if rescheduled else None) or time.time())
             self.log.info("Waiting for %s.", self._awaited())
@@ -63,14 +65,24 @@ class WorkerRun:
             self._restore_try()
             if not isinstance(event, dict):  # from Airflow's own timer
                 return self._wait()
-            if event.get("status") == "found":
-                return self._succeed(self._value_in(event))
-            # While workers get answers, an outage in the triggerer is not the source's.
-            if "outage_since" in event and not self.state.fallback:
-                self.state.outage_since = event["outage_since"]
             self.sensor._seen = event.get("seen") or self.sensor._seen
+            # An event of a later format, in a rolling upgrade, is as good as a recheck.
+            if event.get("status") == "found" and event.get("version") == _events.VERSION:
+                with suppress(PassingFault, LastingFault):  # the poke below deals with it
+                    return self._succeed(self._value_in(event))
+            self._adopt_outage(event)
             self.event, self.reported = event, _troubles.reported_by(event)
             return self._wait()
+
+    def _keep_overridden_execute_whole(self) -> None:
+        sensor = self.sensor
+        if sensor.deferrable and sensor._overrides("execute") and not sensor._overrides("execute_complete"):
+            sensor.deferrable, sensor.mode = False, "poke"
+            self.log.warning(
+                "%s overrides execute, whose remainder a deferral would skip, so it waits in its slot. "
+                "Override execute_complete too, which is where a deferred task goes on.",
+                type(sensor).__name__,
+            )
 
     def _start_try(self, started_at: float) -> None:
         rendered = {name: _json.encode(getattr(self.sensor, name)) for name in self.sensor.template_fields}
@@ -87,16 +99,23 @@ class WorkerRun:
             started = getattr((self.context or {}).get("ti"), "start_date", None)
             self._start_try(started.timestamp() if isinstance(started, datetime) else time.time())
 
+    def _adopt_outage(self, event: dict[str, Any]) -> None:
+        state = self.state
+        # While workers get answers, an outage in the triggerer is not the source's.
+        if "outage_since" not in event or state.fallback:
+            return
+        # Nor does a trigger that wakes the task straight back end an outage that only workers have.
+        was_long = time.time() - state.deferred_at > 2 * max(self.interval, _pace.FALLBACK_INTERVAL)
+        if event["outage_since"] is not None or was_long:
+            state.outage_since = event["outage_since"]
+
     def _value_in(self, event: dict[str, Any]) -> Any:
         if not event["complete"]:
-            try:
-                if (answer := self.sensor._ask()).state == "found":
-                    return answer.value
-            except (PassingFault, LastingFault) as fault:
-                self.log.warning("%s", fault)
+            if (answer := self.sensor._ask()).state == "found":
+                return answer.value
             self.log.warning(
-                "What the trigger found was too large or too secret for its event, and cannot be read "
-                "again. The task returns only the part that the event held."
+                "What the trigger found was too large or too secret for its event, and is gone now. "
+                "The task returns only the part that the event held."
             )
         return json.loads(event["json"])
 
@@ -106,8 +125,7 @@ class WorkerRun:
             if time.time() >= self.execution_deadline:
                 raise AirflowTaskTimeout(f"execution_timeout passed {self._after()}")
             if result := self._poke():
-                if self.reported and self.reported.kind != self.state.fallback:
-                    self.log.warning("%s, so a worker poked. %s", self.reported.cause, self.reported.cure)
+                self._explain_late_success()
                 return self._succeed(_value_of(result))
             self._give_up_if_due()
             if self.sensor.deferrable:
@@ -140,6 +158,11 @@ class WorkerRun:
             self.log.info("The source answers again after %.0f s.", time.time() - state.outage_since)
             state.outage_since = None
         return result
+
+    def _explain_late_success(self) -> None:
+        trouble = _troubles.FOREIGN if self.event.get("foreign") and not self.state.warned_of_folder else self.reported
+        if trouble and trouble.kind != self.state.fallback:
+            self.log.warning("%s, so a worker poked. %s", trouble.cause, trouble.cure)
 
     def _succeed(self, value: Any) -> Any:
         self.log.info("Done %s.", self._after())

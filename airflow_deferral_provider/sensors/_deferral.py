@@ -43,14 +43,15 @@ def defer(run: WorkerRun) -> NoReturn:
     elif rejected:
         interval = min(interval, max(run.interval, _pace.SAFETY_INTERVAL))
     state.fallback = trouble.kind if trouble else None
-    state.seen = sensor._seen
+    state.seen, state.deferred_at = sensor._seen, time.time()
     state.save(run.context)
 
     now, held_until = time.time(), run.held_until
     recheck_at = held_until if held_until and not sensor._polls else max(now + interval, held_until)
     recheck_at = min(recheck_at, state.deadline, run.execution_deadline)
     not_before = now + run.settings.min_deferral
-    if rejected:  # what is there may change all the time, and each change costs a run on a worker
+    # What is there may change all the time, or be there for the triggerer alone. Each event costs a run.
+    if rejected or (run.error and run.event):
         not_before = max(not_before, min(now + run.interval, recheck_at))
     recheck_at = max(recheck_at, not_before)
 
@@ -101,9 +102,9 @@ def _why_trigger_needs_help(run: WorkerRun) -> _troubles.Trouble | None:
 def _trigger(run: WorkerRun, **arguments: Any) -> BaseTrigger:
     sensor = run.sensor
     trigger_class = getattr(triggers, sensor._trigger_name)
-    if hasattr(sensor, "source"):
+    if sensor.source_class is not None:
         trigger_class = triggers.SourceTrigger
-        arguments["source_path"] = f"{sensor.source.__module__}:{sensor.source.__qualname__}"
+        arguments["source_path"] = f"{sensor.source_class.__module__}:{sensor.source_class.__qualname__}"
     trigger: BaseTrigger = trigger_class(
         condition=sensor._stored_condition(),
         poke_interval=sensor.poke_interval if sensor._polls else 0.0,

@@ -25,6 +25,7 @@ class TryState:
     deadline: float
     #: The template fields as first rendered, but for those that cannot be stored.
     arguments: dict[str, Any] = field(default_factory=dict)
+    deferred_at: float = 0.0
     outage_since: float | None = None
     #: The kind of trouble for which workers are rechecking, so that it is warned of once.
     fallback: str | None = None

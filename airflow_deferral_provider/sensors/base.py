@@ -18,14 +18,14 @@ if TYPE_CHECKING:
 
 class BaseDeferrableSensor(BaseSensorOperator):
     """
-    Waits for :meth:`condition` to hold at :attr:`source`, in poke, reschedule or deferred mode.
+    Waits for :meth:`condition` to hold at :attr:`source_class`, in poke, reschedule or deferred mode.
 
     :param deferrable: wait in the triggerer, whatever ``mode`` says. By default
         ``[operators] default_deferrable`` decides.
     """
 
     #: Checks the condition, on workers and in the triggerer.
-    source: ClassVar[type[Source]]
+    source_class: ClassVar[type[Source] | None] = None
 
     #: Our own sensors name their trigger instead, which has the source: a DAG file then imports neither.
     _trigger_name: ClassVar[str] = "SourceTrigger"
@@ -86,10 +86,10 @@ class BaseDeferrableSensor(BaseSensorOperator):
                 f"In reschedule mode a task cannot remember {what}. Use deferrable=True or poke mode."
             )
 
-    def _source_class(self) -> type[Source]:
+    def _find_source(self) -> type[Source]:
         from airflow_deferral_provider import triggers
 
-        source: type[Source] = getattr(self, "source", None) or getattr(triggers, self._trigger_name).source
+        source: type[Source] = self.source_class or getattr(triggers, self._trigger_name).source
         return source
 
     def _ask(self) -> Answer:
@@ -103,7 +103,7 @@ class BaseDeferrableSensor(BaseSensorOperator):
         if conn_id and connection is None:
             # Settled here, so that a triggerer whose look-up fails never falls back to its own credentials.
             self._condition = {**condition, "conn_id": None}
-        return check_once(self._source_class(), connection, condition, hook)
+        return check_once(self._find_source(), connection, condition, hook)
 
     def poke(self, context: Context) -> bool | PokeReturnValue:
         self._answer = answer = self._ask()

@@ -70,7 +70,8 @@ class Verdict:
         self._trusted = self._trusted or not outcome.foreign
         self._doubted = None if self._trusted else outcome
         is_quiet = self.quiet.observe(outcome.fingerprint)
-        if outcome.state == "not_yet" or outcome.fingerprint == trigger.rejected or not is_quiet:
+        is_rejected = trigger.rejected is not None and outcome.fingerprint == trigger.rejected
+        if outcome.state == "not_yet" or is_rejected or not is_quiet:
             return None
         if outcome.state == "found" and not trigger.confirm and not self._doubted:
             return self._with_seen(_events.found(outcome.value))

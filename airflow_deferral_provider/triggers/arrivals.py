@@ -41,7 +41,7 @@ class ArrivalTrigger(_EventTrigger):  # type: ignore[misc]
     def __init__(
         self, arguments: dict[str, Any], poke_interval: float | timedelta, lookback: float | timedelta
     ) -> None:
-        if _compat.AIRFLOW < (3, 3):
+        if not _compat.has_asset_state():
             raise RuntimeError(
                 f"{type(self).__name__} needs Airflow 3.3 or later, which can store its cursor. "
                 "On this version, schedule the DAG by time and wait with a sensor."
@@ -100,7 +100,8 @@ class ArrivalTrigger(_EventTrigger):  # type: ignore[misc]
                 failing, items = False, outcome.value or []
                 if len(items) > MAX_WINDOW:
                     raise OverflowError(
-                        f"over {MAX_WINDOW} arrivals are within lookback; watch fewer at a time"
+                        f"over {MAX_WINDOW} arrivals are to be tracked. Move some away, or delete "
+                        f"{self._cursor_key} from the asset's state and restart the triggerer"
                     )
                 arrivals = await asyncio.to_thread(list, map(self._arrival, items))
                 new = cursor.take(arrivals, time.time(), self.lookback)

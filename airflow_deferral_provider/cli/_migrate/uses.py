@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any, NamedTuple
 
 import libcst as cst
@@ -59,6 +60,11 @@ def obstacle(source: Source, use: Use, imports_only: bool) -> str | None:
         return f"{name} is given a list of statements."
     if needs_deferrable(use, imports_only) and any(argument.star for argument in use.call.args):
         return f"{name} is given ** arguments, which may hold deferrable already."
+    is_set_elsewhere = re.search(r"""["']deferrable["']""", source.text) or _attribute(
+        source, use.call, "expand_kwargs"
+    )
+    if needs_deferrable(use, imports_only) and is_set_elsewhere:
+        return f"{name} may get deferrable from default_args or expand_kwargs."
     return None
 
 

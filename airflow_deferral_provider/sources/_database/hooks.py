@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 _REUSABLE_HOOKS = ("PostgresHook", "MySqlHook")
 #: One statement that only reads. Any other might leave settings behind for the next wait's query.
 _LONE_SELECT = re.compile(r"(?:\s|--[^\n]*\n|/\*[^*]*\*/|\()*+(?:select|with)\b[^;]*[;\s]*", re.IGNORECASE)
+_CHANGES_SESSION = re.compile(r"set_config|advisory_lock|get_lock|:=|\binto\b", re.IGNORECASE)
 _CANCEL_TIMEOUT = 2.0
 
 # Hooks log every statement, and in the triggerer each line goes through its supervisor.
@@ -117,7 +118,7 @@ class _Session:
                 self.disconnect()
             raise
         finally:
-            if self.abandoned or not _LONE_SELECT.fullmatch(sql):
+            if self.abandoned or not _LONE_SELECT.fullmatch(sql) or _CHANGES_SESSION.search(sql):
                 self.disconnect()
 
     def _execute(self, sql: str, parameters: Any) -> Rows:

@@ -27,7 +27,11 @@ class FileSource(Source):
 
     def batch_key(self, condition: Condition) -> Hashable | None:
         # A walk through a whole tree must not hold up the quick looks.
-        return None if condition["recursive"] and "**" in condition["filepath"] else "quick"
+        path = condition["filepath"]
+        if condition["recursive"] and "**" in path:
+            return None
+        # Nor must a mount that hangs, and mounts are seldom deeper than this.
+        return tuple(os.path.dirname(path).split(os.sep)[:3]) if os.path.isabs(path) else "relative"
 
     async def check_many(self, conditions: Sequence[Condition]) -> Sequence[Answer | Exception]:
         async with self.request():
