@@ -85,12 +85,14 @@ def test_an_arrival_ends_the_wait(bucket, mode):
 @pytest.mark.parametrize("key", ["in/*.csv", "in/new.csv", "in/"])
 async def test_an_object_is_seen_after_its_folder_was_listed(bucket, key):
     bucket.put("in/small.csv", b"1")
-    runs = [defer(bucket.sensor(each, min_size=2)) for each in ("in/*.never", key)]
-    lister, event = map(watch, runs)  # they share one file system
+    runs = [defer(bucket.sensor("in/", min_size=100)), defer(bucket.sensor(key, min_size=2))]
+    lister, event = map(watch, runs)  # they share one file system, whose cache the first one fills
     await until(lambda: len(answered()) == 2)
+    lister.cancel()  # or its next listing would refresh the cache
+    await until(lambda: len(answered()) == 1)
     bucket.put("in/new.csv")
+    await until(event.done, timeout=20)  # well before the deadline, when a worker would look afresh
     assert bucket.keys(runs[1].resume(await event).value) == ["in/new.csv"]
-    lister.cancel()
 
 
 @everywhere
@@ -148,7 +150,7 @@ def test_a_wrong_password_fails_at_once(bucket, define):
 async def test_an_outage_is_waited_out(bucket, logs, configure):
     if bucket.url.startswith("abfs"):
         configure(request_timeout=10)  # its client's own retries outlast the default too
-    run = defer(bucket.sensor("in/*.csv", timeout=200))
+    run = defer(bucket.sensor("in/*.csv", timeout=3600))
     event = watch(run)
     await until(answered)
     with bucket.proxy.failing("refuse"):
