@@ -86,7 +86,7 @@ KEY = '"s3://b/k"'
         (HTTP.format("method='GET'"), ""),
         (HTTP.format("response_check=bool"), "holds-slot"),
         ('OfficialSql(task_id="t", conn_id="c", sql="SELECT 1", success=bool, **OK)', "holds-slot"),
-        ('DateTimeSensorAsync(task_id="t", target_time="{{ ts }}")', ""),
+        ('DateTimeSensorAsync(task_id="t", target_time="{{ ts }}", soft_fail=True)', ""),
         ('FileSensor(task_id="t", filepath="/a", poke_interval=1, **OK)', "local-file"),
         ('FileSensor(task_id="t", filepath="/a", timeout=60)', "holds-slot"),
         (JOB.format(False), "could-defer"),

@@ -17,11 +17,11 @@ _DEFERS = {"defer", "TaskDeferred"}
 
 def is_official(operator: Any, *names: str) -> bool:
     """Whether it is, or extends, one of Airflow's classes of these names, in whichever module."""
-    return not _names_in(type(operator), "airflow.").isdisjoint(names)
+    return not _names_in(operator.__class__, "airflow.").isdisjoint(names)
 
 
 def is_ours(operator: Any, *names: str) -> bool:
-    return not _names_in(type(operator), _OURS).isdisjoint(names or ["BaseDeferrableSensor"])
+    return not _names_in(operator.__class__, _OURS).isdisjoint(names or ["BaseDeferrableSensor"])
 
 
 def is_timer(operator: Any) -> bool:
@@ -32,7 +32,7 @@ def is_timer(operator: Any) -> bool:
 
 def mode_of(operator: Any) -> Mode:
     asked = getattr(operator, "deferrable", False)
-    if _always_defers(type(operator)) or (asked and not obstacle(operator)):
+    if _always_defers(operator.__class__) or (asked and not obstacle(operator)):
         return "deferred"
     # WaitSensor sleeps, whatever its mode.
     rescheduled = getattr(operator, "mode", None) == "reschedule" and not is_official(operator, "WaitSensor")
@@ -45,7 +45,7 @@ def obstacle(operator: Any) -> str | None:
         return None
     if not hasattr(operator, "deferrable"):
         return "it has no such argument"
-    if not can_defer(type(operator)):
+    if not can_defer(operator.__class__):
         return "its code never defers"
     if is_official(operator, "HttpSensor") and operator.response_check:
         return "it has a response_check"

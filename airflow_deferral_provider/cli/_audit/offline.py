@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 import os
 import tempfile
@@ -12,6 +13,7 @@ from typing import Any
 
 from airflow import settings
 from sqlalchemy import create_engine, event
+from sqlalchemy.schema import CreateTable
 
 
 @contextmanager
@@ -21,6 +23,9 @@ def offline() -> Iterator[None]:
         exits.enter_context(warnings.catch_warnings(action="ignore"))
         exits.callback(logging.disable, logging.root.manager.disable)
         logging.disable()
+        # Nearly all that is loaded is kept, so frequent collections would find nothing.
+        exits.callback(gc.set_threshold, *gc.get_threshold())
+        gc.set_threshold(100_000)
         engine: Any = getattr(settings, "engine", None)
         if engine and engine.name == "sqlite" and not os.path.exists(engine.url.database or ""):
             exits.enter_context(_scratch_database(engine))
@@ -54,5 +59,7 @@ def _create_tables(path: str) -> None:
     engine = create_engine(f"sqlite:///{path}")
     with engine.begin() as connection:
         connection.exec_driver_sql("PRAGMA synchronous = OFF")
-        Base.metadata.create_all(connection)
+        for table in Base.metadata.tables.values():
+            # On Airflow 2, some keys refer to the web server's tables, which are not loaded.
+            connection.execute(CreateTable(table, include_foreign_key_constraints=[]))
     engine.dispose()

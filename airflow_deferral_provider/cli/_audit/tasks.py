@@ -46,7 +46,7 @@ def waiting_tasks(folder: Folder) -> tuple[list[Task], list[Unjudged]]:
     tasks, unjudged = [], []
     for dag in folder.dags.values():
         for node in dag.tasks:
-            cls = node.operator_class if mapping.is_mapped(node) else type(node)
+            cls = node.operator_class if mapping.is_mapped(node) else node.__class__
             is_sensor = issubclass(cls, BaseSensorOperator)
             if not is_sensor and not modes.can_defer(cls):
                 continue

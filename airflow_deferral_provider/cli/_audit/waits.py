@@ -41,7 +41,7 @@ def check(task: Task) -> Iterator[Finding]:
             'deferrable=False and mode="reschedule".',
         )
     for name in ("soft_fail", "never_fail"):
-        if getattr(sensor, name, False):
+        if getattr(sensor, name, False) and not _cannot_time_out(task):
             yield Finding(
                 "soft-fail",
                 task,
@@ -57,6 +57,12 @@ def _has_no_timeout(task: Task) -> bool:
     if sensor.execution_timeout and task.mode != "reschedule":  # there it limits only one poke
         return False
     return sensor._BaseOperator__init_kwargs.get("timeout") is None
+
+
+def _cannot_time_out(task: Task) -> bool:
+    """These pass no timeout to their trigger."""
+    names = ("TimeSensor", "TimeSensorAsync", "DateTimeSensorAsync", "WaitSensor")
+    return task.mode == "deferred" and modes.is_official(task.operator, *names)
 
 
 def _polls_fast(sensor: Any) -> bool:
