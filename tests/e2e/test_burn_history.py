@@ -33,6 +33,8 @@ def start_webserver(airflow):
 def test_reported_slot_time_is_the_true_slot_time(e2e_postgres, tmp_path):
     awaited = tmp_path / "ready"
     env = {"AWAITED": str(awaited)}
+    if VERSION == (3, 0):
+        env["AIRFLOW__API_AUTH__JWT_ISSUER"] = "airflow"  # Without one, a recent PyJWT fails every login.
     if not AIRFLOW_3:
         env["AIRFLOW__API__AUTH_BACKENDS"] = "airflow.providers.fab.auth_manager.api.auth.backend.basic_auth"
     dags, connections = [Path(__file__).with_name("burn_dags")], {"fs_default": {"conn_type": "fs"}}
@@ -56,9 +58,12 @@ def test_reported_slot_time_is_the_true_slot_time(e2e_postgres, tmp_path):
             text=True,
             timeout=120,
         )
+        if burn.returncode != 1:
+            log = airflow.home / ("api-server.log" if AIRFLOW_3 else "webserver.log")
+            pytest.fail(f"Exit {burn.returncode}: {burn.stderr}\n{log.read_text()[-3000:]}")
         truth = {task: (seconds, runs) for task, seconds, runs in airflow.db.query(TRUE_SECONDS)}
 
-    assert (burn.returncode, burn.stderr.strip()) == (1, "")
+    assert burn.stderr.strip() == ""
     report = json.loads(burn.stdout)
     tasks = {row["task_id"]: row for row in report["by_task"]}
     for name, row in tasks.items():
@@ -71,10 +76,13 @@ def test_reported_slot_time_is_the_true_slot_time(e2e_postgres, tmp_path):
         row = tasks[name]
         exact = VERSION >= (3, 2) or (VERSION < (3, 0) and name in ("poke", "retried"))
         assert (row["estimated_hours"] == 0) == exact, name
-        if exact or name == "poke":
+        if exact:
             # An event is stamped a moment before its transaction changes the state.
             assert row["waiting_hours"] * 3600 == pytest.approx(seconds, abs=runs), name
-        elif VERSION < (3, 0):
+        elif name in ("poke", "retried"):
+            # The start date is stamped a little before the task is running.
+            assert seconds - runs < row["waiting_hours"] * 3600 < seconds * 2, name
+        else:
             # Runs vary too much on a busy machine for a closer bound.
             assert 0 < row["waiting_hours"] * 3600 < truth["poke"][0], name
     if VERSION not in ((3, 0), (3, 1)):
