@@ -60,5 +60,7 @@ def _cure(task: Task) -> str:
             return f"Use {name} from airflow_deferral_provider.sensors, with deferrable=True."
     if modes.is_official(operator, "TimeSensor", "TimeDeltaSensor"):
         return "Use the class of this name in airflow.providers.standard.sensors, with deferrable=True."
+    if modes.is_official(operator, "SubDagOperator"):  # a sensor, on Airflow 2
+        return "Replace the sub-DAG with a TaskGroup."
     cure = "Move the check to a CheckSensor with deferrable=True"
     return f'{cure}, or pass mode="reschedule".' if task.mode == "poke" else f"{cure}."
