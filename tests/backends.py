@@ -50,7 +50,7 @@ class Backend:
 class S3(Backend):
     sensor_class, subject, conn_argument = sensors.S3KeySensor, "bucket_key", "aws_conn_id"
     broken = ({"bucket_name": "no-such-bucket"}, "no-such-bucket")
-    server_name = "moto"
+    server_name, marks = "moto", pytest.mark.slow
 
     def set_up(self):
         conn_id = self.connect(self.fixture(self.server_name))
@@ -110,7 +110,7 @@ class Database(Backend):
 
 
 class OnPostgres:
-    server_name, placeholder = "postgres", "%s"
+    server_name, placeholder, marks = "postgres", "%s", pytest.mark.slow
 
     def open_database(self):
         return self.connect(self.fixture(self.server_name))
@@ -323,7 +323,7 @@ class Check(File):
 class Custom(Redis):
     """A user's own source and sensor."""
 
-    sensor_class = checks.QueueSensor
+    sensor_class, marks = checks.QueueSensor, pytest.mark.slow
 
     def set_up(self):
         super().set_up()

@@ -11,6 +11,8 @@ from airflow_deferral_provider import sensors
 from tests import backends
 from tests.support import make
 
+pytestmark = pytest.mark.slow
+
 OFFICIAL = {
     "HttpSensor": "http.sensors.http",
     "S3KeySensor": "amazon.aws.sensors.s3",

@@ -108,6 +108,7 @@ print(len([importlib.import_module(name) for name in {modules}]))
     assert python(code).split()[-1] == str(len(modules))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("backend", "module", "extra"),
     [

@@ -1,6 +1,7 @@
 """Triggers on one event loop, each side in a fresh process."""
 
 import argparse
+import compileall
 import json
 import os
 import secrets
@@ -141,6 +142,8 @@ def _imports(backends: Backends) -> Figures:
         output = subprocess.check_output(command, env=_environment(backends), timeout=60)
         return float(output.split()[-1]) * 1000
 
+    # pip compiles what it installs; a checkout may have no bytecode.
+    compileall.compile_dir(ROOT / "airflow_deferral_provider", quiet=1)
     modules = {
         "ours": "airflow_deferral_provider.sensors",
         "official": "airflow.providers.amazon.aws.sensors.s3",
