@@ -1,3 +1,4 @@
+import io
 import json
 import os
 
@@ -167,3 +168,10 @@ def test_files_that_cannot_be_read_or_written_are_listed_and_the_rest_go_on(tmp_
 def test_a_missing_folder_is_misuse(tmp_path, capsys):
     assert main(["migrate", str(tmp_path / "typo")]) == 2
     assert "typo does not exist" in capsys.readouterr().err
+
+
+def test_a_diff_is_shown_in_a_locale_that_lacks_its_letters(tmp_path, monkeypatch):
+    (tmp_path / "dag.py").write_text(f"# é\n{IMPORT}{CALL}", "utf-8")
+    monkeypatch.setattr("sys.stdout", io.TextIOWrapper(shown := io.BytesIO(), "ascii"))
+    assert main(["migrate", str(tmp_path)]) == 1
+    assert b"# \\xe9" in shown.getvalue()

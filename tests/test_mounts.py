@@ -33,7 +33,9 @@ def elsewhere(backend, tmp_path_factory):
 
 @pytest.mark.parametrize("exists", [False, True])
 @pytest.mark.parametrize("rechecks", [0, 2])
-def test_workers_find_what_the_triggerer_cannot_see(backend, elsewhere, exists, rechecks, quick_rechecks, logs):
+def test_workers_find_what_the_triggerer_cannot_see(
+    backend, elsewhere, exists, rechecks, quick_rechecks, logs
+):
     run = defer(backend.sensor(timeout=3600))
     for _ in range(rechecks):
         assert run.resume(elsewhere(run, exists=exists)).state == "deferred"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import io
 import json
 import os
 import sys
@@ -65,6 +66,8 @@ def run(module: str, arguments: argparse.Namespace) -> int:
     if arguments.json:
         print(json.dumps(report.data, indent=2))
     else:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # a DAG file may hold more than the locale can show
+            sys.stdout.reconfigure(errors="backslashreplace")
         # A pipe has no width, and 80 columns would fold every table.
         width = None if sys.stdout.isatty() or "COLUMNS" in os.environ else 160
         console = Console(file=sys.stdout, width=width, markup=False, highlight=False, emoji=False)

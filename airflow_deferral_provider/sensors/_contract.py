@@ -160,7 +160,11 @@ class WorkerRun:
         return result
 
     def _explain_late_success(self) -> None:
-        trouble = _troubles.FOREIGN if self.event.get("foreign") and not self.state.warned_of_folder else self.reported
+        trouble = (
+            _troubles.FOREIGN
+            if self.event.get("foreign") and not self.state.warned_of_folder
+            else self.reported
+        )
         if trouble and trouble.kind != self.state.fallback:
             self.log.warning("%s, so a worker poked. %s", trouble.cause, trouble.cure)
 
