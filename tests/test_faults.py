@@ -124,7 +124,7 @@ async def test_a_slow_query_is_cancelled_on_the_server_and_delays_no_neighbour(b
     configure(request_timeout=2)
     slow = backend.slow_sensor()
     quick = defer(backend.sensor())
-    slow_run = await asyncio.to_thread(defer, slow)
+    slow_run = defer(slow)
     assert "request_timeout" in logs.warnings[0]
     await until(lambda: not backend.slow_queries())
 
