@@ -8,6 +8,7 @@ import pytest
 from airflow.providers.common.compat.sdk import AirflowSensorTimeout, PokeReturnValue
 
 from airflow_deferral_provider import _compat, triggers
+from airflow_deferral_provider.cli._audit.modes import mode_of
 from airflow_deferral_provider.sensors import FileSensor, S3KeySensor, SqlSensor
 from airflow_deferral_provider.testing import SensorRun, run_sensor
 from tests import backends
@@ -281,6 +282,7 @@ def test_a_subclass_with_code_after_execute_and_a_source_of_its_own_still_works(
     sensor = make(Publishing, **backend.arguments, deferrable=True)
     assert succeeds(sensor, on_wait=backend.arrive) == ["crm", str(backend.folder / "data.csv")]
     assert "overrides execute" in logs.warnings[0]
+    assert mode_of(sensor) == "poke"  # and audit knows
 
 
 @on(backends.File)

@@ -76,7 +76,7 @@ class WorkerRun:
 
     def _keep_overridden_execute_whole(self) -> None:
         sensor = self.sensor
-        if sensor.deferrable and sensor._overrides("execute") and not sensor._overrides("execute_complete"):
+        if sensor.deferrable and sensor._deferral_would_skip_code:
             sensor.deferrable, sensor.mode = False, "poke"
             self.log.warning(
                 "%s overrides execute, whose remainder a deferral would skip, so it waits in its slot. "

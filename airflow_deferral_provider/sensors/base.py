@@ -127,6 +127,10 @@ class BaseDeferrableSensor(BaseSensorOperator):
                 return name
         return None
 
+    @property
+    def _deferral_would_skip_code(self) -> bool:
+        return bool(self._overrides("execute") and not self._overrides("execute_complete"))
+
     def execute(self, context: Context) -> Any:
         from airflow_deferral_provider.sensors._contract import WorkerRun
 

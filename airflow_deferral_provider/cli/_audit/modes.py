@@ -42,7 +42,7 @@ def mode_of(operator: Any) -> Mode:
 def obstacle(operator: Any) -> str | None:
     """Why ``deferrable=True`` would not make it defer."""
     if is_ours(operator):
-        return None
+        return "it overrides execute but not execute_complete" if operator._deferral_would_skip_code else None
     if not hasattr(operator, "deferrable"):
         return "it has no such argument"
     if not can_defer(operator.__class__):
