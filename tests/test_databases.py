@@ -123,9 +123,9 @@ def test_bad_arguments_are_named(backend, arguments, complaint):
 
 
 @on(*SQL)
-@pytest.mark.parametrize("cell", ["NULL", "0", "''"])
-def test_a_false_first_cell_is_not_yet(backend, mode, cell):
-    sql = f"SELECT CASE WHEN count(*) > 0 THEN '5' ELSE {cell} END FROM {backend.name}"
+@pytest.mark.parametrize(("cell", "five"), [("NULL", "5"), ("0", "5"), ("''", "'5'")])
+def test_a_false_first_cell_is_not_yet(backend, mode, cell, five):
+    sql = f"SELECT CASE WHEN count(*) > 0 THEN {five} ELSE {cell} END FROM {backend.name}"
     assert is_absent(backend.sensor(sql=sql, parameters=None))
     assert int(succeeds(backend.sensor(**mode, sql=sql, parameters=None), on_wait=backend.arrive)) == 5
 
