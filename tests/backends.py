@@ -292,6 +292,7 @@ class ObjectStorage(Minio):
 class Http(Backend):
     sensor_class, subject, conn_argument = sensors.HttpSensor, "endpoint", "http_conn_id"
     broken = ({"endpoint": "forbidden"}, "403")
+    marks = pytest.mark.slow
 
     def set_up(self):
         conn_id = self.connect(self.fixture("stack").enter_context(Api()))

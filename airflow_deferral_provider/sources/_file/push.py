@@ -85,7 +85,7 @@ class Listener:
         """The topics whose folders have changed, and those among them that now need other folders watched."""
         touched: set[Topic] = set()
         stale: set[Topic] = set()
-        changes = self._notifier.watch(200, 50, 250, self._stop)  # debounce, step and timeout, in ms
+        changes = self._notifier.watch(200, 100, 600, self._stop)  # debounce, step and timeout, in ms
         paths = {path for _, path in changes} if isinstance(changes, set) else set()
         for folder in {os.path.dirname(path) for path in paths}:
             touched.update(self._by_folder.get(folder, ()))
