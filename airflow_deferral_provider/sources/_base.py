@@ -202,3 +202,8 @@ def causes(error: BaseException | None) -> Iterator[BaseException]:
             return
         yield error
         error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+
+
+def class_names(error: BaseException) -> set[str]:
+    """Of an error, its causes and their bases: a library's errors are known by name, as it may be missing."""
+    return {kind.__name__ for cause in causes(error) for kind in type(cause).__mro__}

@@ -11,7 +11,7 @@ from typing import Any
 from airflow_deferral_provider import _compat
 from airflow_deferral_provider._errors import LastingFault
 from airflow_deferral_provider.sources._answer import Answer, Condition
-from airflow_deferral_provider.sources._base import Source, causes
+from airflow_deferral_provider.sources._base import Source, causes, class_names
 from airflow_deferral_provider.sources._matches import Matches, answer_for
 
 #: In their URLs the host is not part of the path.
@@ -45,11 +45,10 @@ class ObjectStorageSource(Source):
             raise
 
     def is_passing(self, error: BaseException) -> bool:
-        chain = list(causes(error))
-        kinds = {kind.__name__ for cause in chain for kind in type(cause).__mro__}
+        kinds = class_names(error)
         if "SSLCertVerificationError" in kinds:
             return False
-        for cause in chain:
+        for cause in causes(error):
             if status := _http_status(cause):
                 return status >= 500 or status in (408, 429)
         return bool(kinds & _PASSING_KINDS) or super().is_passing(error)

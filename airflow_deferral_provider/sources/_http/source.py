@@ -8,7 +8,7 @@ from typing import Any
 from airflow_deferral_provider._errors import LastingFault, PassingFault
 from airflow_deferral_provider._secrets import masked
 from airflow_deferral_provider.sources._answer import Answer, Condition
-from airflow_deferral_provider.sources._base import Source, causes
+from airflow_deferral_provider.sources._base import Source, class_names
 from airflow_deferral_provider.sources._http.client import Client
 
 MAX_RETRY_AFTER = 3600.0
@@ -59,7 +59,7 @@ class HttpSource(Source):
         return Answer("found", {"status_code": response.status_code}, fingerprint=digest)
 
     def is_passing(self, error: BaseException) -> bool:
-        kinds = {kind.__name__ for cause in causes(error) for kind in type(cause).__mro__}
+        kinds = class_names(error)
         if kinds & {"SSLCertVerificationError", "ClientSSLError"}:
             return False
         # A reply that breaks off in its headers is reported as a malformed one.

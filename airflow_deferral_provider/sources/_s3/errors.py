@@ -5,7 +5,7 @@ from __future__ import annotations
 import ssl
 from typing import Any
 
-from airflow_deferral_provider.sources._base import causes
+from airflow_deferral_provider.sources._base import causes, class_names
 
 _THROTTLED = ("SlowDown", "Throttling", "ThrottlingException", "RequestLimitExceeded", "503", "429")
 _BROKEN_CONNECTION = {"ConnectionError", "HTTPClientError", "ClientPayloadError", "ResponseParserError"}
@@ -32,10 +32,9 @@ def is_throttling(error: BaseException) -> bool:
 def is_passing(error: BaseException) -> bool:
     if status(error):
         return status(error) >= 500 or is_throttling(error) or code(error) in ("RequestTimeout", "408")
-    chain = list(causes(error))
-    if any(isinstance(cause, ssl.SSLCertVerificationError) for cause in chain):
+    if any(isinstance(cause, ssl.SSLCertVerificationError) for cause in causes(error)):
         return False
-    return any(kind.__name__ in _BROKEN_CONNECTION for cause in chain for kind in type(cause).__mro__)
+    return bool(class_names(error) & _BROKEN_CONNECTION)
 
 
 def is_denied(error: BaseException) -> bool:
