@@ -91,3 +91,7 @@ def select(conn_id, sql):
     from airflow.providers.postgres.hooks.postgres import PostgresHook
 
     return PostgresHook(postgres_conn_id=conn_id).get_first(sql)[0]
+
+
+async def read_async(path):
+    return await asyncio.to_thread(read, path)

@@ -15,6 +15,7 @@ from airflow_deferral_provider._contract.answer import Fault
 from airflow_deferral_provider._contract.cursor import Arrival, Cursor
 from airflow_deferral_provider._runtime.rates import turn_to_write
 from airflow_deferral_provider._runtime.secrets import scrub
+from airflow_deferral_provider._runtime.threads import off_the_loop
 from airflow_deferral_provider._runtime.trigger import watch, write
 from airflow_deferral_provider.sources import Condition
 
@@ -68,7 +69,7 @@ class Arrivals:
                         f"over {MAX_WINDOW} arrivals are to be tracked. Move some away, or delete "
                         f"{self.cursor_key} from the asset's state and restart the triggerer"
                     )
-                arrivals = await asyncio.to_thread(list, map(self.as_arrival, items))
+                arrivals: list[Arrival] = await off_the_loop(list, map(self.as_arrival, items))
                 new = cursor.take(arrivals, time.time(), trigger.lookback)
                 for arrival in new:
                     yield arrival

@@ -52,11 +52,16 @@ def runner_for(
 
 
 def run(call: Coroutine[Any, Any, Answer]) -> Answer:
+    async def main() -> Answer:
+        # Python's own executor would hold the task up for as long as a call to asyncio.to_thread hangs.
+        asyncio.get_running_loop().set_default_executor(threads)
+        return await call
+
     # The loop gets its own thread, so that execution_timeout and SIGTERM, which raise in the main
     # thread, cannot be swallowed by one of its callbacks.
-    thread = Threads(1)
+    threads = Threads()
     try:
-        answer: Answer = thread.submit(contextvars.copy_context().run, asyncio.run, call).result()
+        answer: Answer = threads.submit(contextvars.copy_context().run, asyncio.run, main()).result()
     finally:
-        thread.shutdown()
+        threads.shutdown()
     return answer

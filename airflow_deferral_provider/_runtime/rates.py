@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import math
+from collections.abc import Hashable
 from weakref import WeakKeyDictionary
 
 #: Log lines and events per second. A flood of either can deadlock the Airflow 3 triggerer.
@@ -31,11 +32,32 @@ class RateLimit:
         if turn > now:
             await asyncio.sleep(turn - now)
 
+    @property
+    def is_lowered(self) -> bool:
+        return self._rate(asyncio.get_running_loop().time()) < self._ceiling
+
     def slow_down(self) -> None:
         """Halve the rate, at most four times a second: requests in flight all bring the same news."""
         now = asyncio.get_running_loop().time()
         if now - self._lowered_at >= 0.25:
             self._lowered_to, self._lowered_at = max(self._rate(now) / 2, min(self._ceiling, 1.0)), now
+
+
+class Throttles:
+    """A lowered rate for each lane that its server has throttled. The other lanes keep their pace."""
+
+    def __init__(self, per_second: float) -> None:
+        self._ceiling = per_second
+        self._limits: dict[Hashable, RateLimit] = {}
+
+    async def turn(self, lane: Hashable) -> None:
+        if limit := self._limits.get(lane):
+            await limit.turn()
+
+    def slow_down(self, lane: Hashable) -> None:
+        if lane not in self._limits:
+            self._limits = {other: limit for other, limit in self._limits.items() if limit.is_lowered}
+        self._limits.setdefault(lane, RateLimit(self._ceiling)).slow_down()
 
 
 _output_limits: WeakKeyDictionary[asyncio.AbstractEventLoop, RateLimit] = WeakKeyDictionary()

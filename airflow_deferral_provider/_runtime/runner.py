@@ -3,23 +3,30 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import Any
+from contextvars import ContextVar
+from typing import Any, TypeVar
 
 from airflow_deferral_provider._airflow.sdk import AirflowFailException, AirflowSkipException
 from airflow_deferral_provider._contract.answer import Fault
-from airflow_deferral_provider._runtime.rates import RateLimit
+from airflow_deferral_provider._runtime.hung_calls import Check, HungCalls
+from airflow_deferral_provider._runtime.rates import RateLimit, Throttles
 from airflow_deferral_provider._runtime.secrets import scrub
 from airflow_deferral_provider._runtime.settings import Settings
 from airflow_deferral_provider._runtime.surroundings import Clock
 from airflow_deferral_provider._runtime.threads import Threads
 from airflow_deferral_provider.sources import Answer, Condition, LastingFault, PassingFault, Source
 
-#: Threads that may be stuck in calls which passed their time limit.
+T = TypeVar("T")
+
+#: For calls that are part of no request, such as a listener's.
 _SPARE_THREADS = 8
 _CLOSE_TIMEOUT = 5.0
 _MAX_MESSAGE = 1000
+
+#: The check on whose behalf a source is calling, if any.
+_current_check: ContextVar[Check | None] = ContextVar("check", default=None)
 
 
 class Runner:
@@ -40,8 +47,11 @@ class Runner:
         self.on_worker = on_worker
         self.hook = hook
         self.concurrency = min(settings.max_concurrent_requests, source_class.max_concurrency or 2**31)
-        self.rate = RateLimit(settings.max_requests_per_second)
-        self.threads = Threads(self.concurrency + _SPARE_THREADS)
+        self._rate = RateLimit(settings.max_requests_per_second)
+        self._throttles = Throttles(settings.max_requests_per_second)
+        self._threads = Threads()
+        self._thread_slots = asyncio.Semaphore(self.concurrency + _SPARE_THREADS)
+        self._hung = HungCalls()
         self._request_timeout = settings.request_timeout
         self._slots = asyncio.Semaphore(self.concurrency)
         self.source = source_class(self)
@@ -59,12 +69,13 @@ class Runner:
             with suppress(Exception):
                 await asyncio.wait_for(self.source.close(), _CLOSE_TIMEOUT)
         finally:
-            self.threads.shutdown()
+            self._threads.shutdown()
 
     @asynccontextmanager
     async def request(self) -> AsyncIterator[None]:
+        await self._throttles.turn(_current_lane())
         async with self._slots:
-            await self.rate.turn()
+            await self._rate.turn()
             try:
                 async with asyncio.timeout(self._request_timeout) as limit:
                     yield
@@ -73,13 +84,34 @@ class Runner:
                     raise
                 raise self._timed_out() from None
 
-    async def check(self, conditions: Sequence[Condition]) -> Sequence[Answer | Exception]:
+    def slow_down(self) -> None:
+        self._throttles.slow_down(_current_lane())
+
+    async def in_thread(self, function: Callable[..., T], args: Sequence[Any], asks_airflow: bool) -> T:
+        """A call that outlives its caller gives up its slot, so it keeps no other from running."""
+        async with self._thread_slots:
+            call = self._threads.start(function, args, asks_airflow)
+            try:
+                await asyncio.wait([call])  # which, if it is cancelled, leaves the call alone
+            except asyncio.CancelledError:
+                self._hung.add(call, _current_check.get())
+                raise
+            return call.result()
+
+    async def check(
+        self, conditions: Sequence[Condition], lane: Hashable = None
+    ) -> Sequence[Answer | Exception]:
+        check = Check(lane, conditions, asyncio.get_running_loop().time())
+        token = _current_check.set(check)
         try:
+            self._hung.admit(check)
             results = await self.source.check_many(conditions)
             if len(results) != len(conditions) or not all(isinstance(r, Answer | Exception) for r in results):
                 raise LastingFault(f"{type(self.source).__name__} must return one Answer for each condition")
         except Exception as error:
             return [error] * len(conditions)
+        finally:
+            _current_check.reset(token)
         return results
 
     async def check_once(self, condition: Condition) -> Answer:
@@ -120,3 +152,7 @@ class Runner:
 
     def _timed_out(self) -> PassingFault:
         return PassingFault(f"no answer within {self._request_timeout:g} s (request_timeout)")
+
+
+def _current_lane() -> Hashable:
+    return check.lane if (check := _current_check.get()) else None

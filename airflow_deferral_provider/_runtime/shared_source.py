@@ -16,6 +16,7 @@ from airflow_deferral_provider._runtime.metrics import Metrics
 from airflow_deferral_provider._runtime.runner import Runner
 from airflow_deferral_provider._runtime.secrets import digest_of, scrub
 from airflow_deferral_provider._runtime.surroundings import surroundings
+from airflow_deferral_provider._runtime.threads import off_the_loop
 from airflow_deferral_provider._watcher import Load, Topics
 from airflow_deferral_provider.sources import Answer, Condition, PassingFault, Source
 
@@ -95,6 +96,12 @@ class SharedSource:
         except Exception:
             return None  # a malformed condition meets its error alone
 
+    def lane(self, condition: Condition) -> Hashable:
+        try:
+            return self._source_class.lane(condition)
+        except Exception:
+            return None
+
     def topic(self, condition: Condition) -> Hashable | None:
         return self._source_class.push_topic(condition)
 
@@ -108,15 +115,15 @@ class SharedSource:
     def report(self, load: Load) -> None:
         self._metrics.send(load)
 
-    async def check(self, conditions: Sequence[Condition]) -> list[Answer | Fault]:
-        outcomes = await self._check(conditions)
+    async def check(self, conditions: Sequence[Condition], lane: Hashable = None) -> list[Answer | Fault]:
+        outcomes = await self._check(conditions, lane)
         self._metrics.count(outcomes)
         return outcomes
 
-    async def _check(self, conditions: Sequence[Condition]) -> list[Answer | Fault]:
+    async def _check(self, conditions: Sequence[Condition], lane: Hashable) -> list[Answer | Fault]:
         runner = self._runner
         assert runner is not None
-        results = await runner.check(conditions)
+        results = await runner.check(conditions, lane)
         # A batch often shares one error, and scrubbing it is not free.
         errors = {id(result): result for result in results if isinstance(result, Exception)}
         faults = {key: runner.fault(error) for key, error in errors.items()}
@@ -124,7 +131,7 @@ class SharedSource:
         if lasting:
             await self._renew_after_fault(runner, force=any(map(runner.source.needs_new_client, lasting)))
         if self._runner is not runner:  # even its answers may be those of a server that is no longer meant
-            return await self._check(conditions)
+            return await self._check(conditions, lane)
         return [faults[id(result)] if isinstance(result, Exception) else result for result in results]
 
     async def close(self) -> None:
@@ -174,7 +181,7 @@ class SharedSource:
             raise
 
     async def _open(self, connection: Any) -> None:
-        settings = await asyncio.to_thread(self._surroundings.settings, self._timeout)
+        settings = await off_the_loop(self._surroundings.settings, self._timeout)
         new = Runner(self._source_class, connection, self._options, settings, self._surroundings.clock)
         unused: Runner | None = new
         try:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import asyncio
 import queue
 import threading
-from collections.abc import Awaitable, Callable, Sequence
-from concurrent.futures import Executor, Future
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from airflow_deferral_provider.sources import PassingFault
@@ -14,44 +14,45 @@ from airflow_deferral_provider.sources import PassingFault
 T = TypeVar("T")
 
 
-class Threads(Executor):
+class Threads(ThreadPoolExecutor):
     """
-    A bounded pool of daemon threads.
+    Runs each call at once, on an idle daemon thread or a new one. Its callers bound their number.
 
-    ``ThreadPoolExecutor`` would keep the process from exiting while a call hangs, and would queue new
-    calls behind it in silence.
+    ``ThreadPoolExecutor`` would keep the process from exiting while a call hangs, and would queue new calls
+    behind it in silence. It is the base class only because a loop takes no other as its default.
     """
 
-    def __init__(self, limit: int) -> None:
-        self._limit = limit
+    def __init__(self) -> None:
         self._started = 0
         self._idle = threading.Semaphore(0)
         self._calls: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = queue.SimpleQueue()
         self._closed = False
 
-    def run(self, function: Callable[..., T], args: Sequence[Any], asks_airflow: bool) -> Awaitable[T]:
+    def start(self, function: Callable[..., T], args: Sequence[Any], asks_airflow: bool) -> asyncio.Future[T]:
+        """
+        Never cancel what this returns.
+
+        From Airflow 3.0 to 3.2.1, a hook that looks up a connection corrupts the triggerer's channel to its
+        supervisor, unless it runs under asgiref and is never cancelled half-way.
+        """
         if not asks_airflow:
             return asyncio.get_running_loop().run_in_executor(self, function, *args)
         from asgiref.sync import sync_to_async
 
-        # From Airflow 3.0 to 3.2.1, a hook that looks up a connection corrupts the triggerer's channel to
-        # its supervisor, unless it runs under asgiref and is never cancelled half-way.
-        executor: Any = self
-        return asyncio.shield(sync_to_async(function, thread_sensitive=False, executor=executor)(*args))
+        return asyncio.ensure_future(sync_to_async(function, thread_sensitive=False, executor=self)(*args))
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         if self._closed:
             raise PassingFault("the client was closed")
         if not self._idle.acquire(blocking=False):
-            if self._started >= self._limit:
-                raise PassingFault(f"{self._limit} earlier calls have not returned yet")
-            self._started += 1
             threading.Thread(target=self._serve, name="deferral", daemon=True).start()
+            self._started += 1
         future: Future[T] = Future()
         self._calls.put((future, lambda: fn(*args, **kwargs)))
         return future
 
     def shutdown(self, wait: bool = False, *, cancel_futures: bool = False) -> None:
+        """Never waits."""
         self._closed = True
         for _ in range(self._started):
             self._calls.put(None)
@@ -75,3 +76,12 @@ class Threads(Executor):
         else:
             self._idle.release()
             future.set_result(result)
+
+
+async def off_the_loop(function: Callable[..., T], *args: Any) -> T:
+    """``asyncio.to_thread`` without the loop's default executor, which another trigger can fill."""
+    thread = Threads()
+    try:
+        return await thread.start(function, args, asks_airflow=False)
+    finally:
+        thread.shutdown()

@@ -21,6 +21,7 @@ from airflow_deferral_provider._runtime.runner import Runner
 from airflow_deferral_provider._runtime.secrets import scrub
 from airflow_deferral_provider._runtime.shared_source import SharedSource, look_up
 from airflow_deferral_provider._runtime.surroundings import surroundings
+from airflow_deferral_provider._runtime.threads import off_the_loop
 from airflow_deferral_provider._watcher import Wait, Watcher
 from airflow_deferral_provider.sources import Answer, Condition, LastingFault, Source
 
@@ -121,7 +122,7 @@ async def cancel_work(source: type[Source], request: Condition, timeout: float |
     """Send a sensor's ``cancel_request`` from the triggerer. Raises unless it is accepted."""
     here, options = surroundings.get(), request.get("options") or {}
     connection = await look_up(request.get("conn_id"))
-    settings = await asyncio.to_thread(here.settings, timeout)
+    settings = await off_the_loop(here.settings, timeout)
     answer = await Runner(source, connection, options, settings, here.clock).send_once(request)
     if answer.state != "found":
         raise LastingFault(answer.note)

@@ -32,7 +32,10 @@ class Backend(Protocol[OutcomeT_co]):
     def batch_key(self, condition: dict[str, Any]) -> Hashable | None:
         """Due conditions with the same key are checked in one call; with None, alone."""
 
-    async def check(self, conditions: Sequence[dict[str, Any]]) -> Sequence[OutcomeT_co]:
+    def lane(self, condition: dict[str, Any]) -> Hashable:
+        """Conditions that are likely to be slow together have the same lane."""
+
+    async def check(self, conditions: Sequence[dict[str, Any]], lane: Hashable) -> Sequence[OutcomeT_co]:
         """One outcome for each condition."""
 
     def topic(self, condition: dict[str, Any]) -> Hashable | None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import json
 import math
-from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -13,6 +12,7 @@ from typing import Any, Generic
 
 from airflow_deferral_provider._contract.pace import after_faults
 from airflow_deferral_provider._watcher.backend import Backend, Load
+from airflow_deferral_provider._watcher.lanes import Lane, Lanes
 from airflow_deferral_provider._watcher.schedule import Entry, Schedule, next_on_grid
 from airflow_deferral_provider._watcher.topics import Topics
 from airflow_deferral_provider._watcher.wait import OutcomeT, Wait
@@ -25,6 +25,9 @@ LINGER = 10.0
 HEARTBEAT = 5.0
 #: Notifications bring on no more batches a second than this, however many arrive.
 PUSHED_BATCH_RATE = 50
+#: A check that was quick and now takes this long has probably lost its connection in silence, or met a lock.
+#: It starts again as a slow one.
+PATIENCE = 10.0
 
 
 class Group(Generic[OutcomeT]):
@@ -35,17 +38,16 @@ class Group(Generic[OutcomeT]):
         self._wall_clock = wall_clock
         self._on_end = on_end
         self._now = asyncio.get_running_loop().time
-        #: Each entry is in exactly one place: the schedule, the queue, or a check in flight.
+        #: Each entry is in exactly one place: the schedule, the lanes, or a check in flight.
         self.entries: dict[str, Entry[OutcomeT]] = {}
         self._schedule = Schedule[OutcomeT]()
-        #: Batches that are due, and since when. It is not empty only while there are runners.
-        self._queue: deque[tuple[float, list[Entry[OutcomeT]]]] = deque()
+        #: Batches that are due, and since when. One waits there only while another is being checked.
+        self._lanes = Lanes[tuple[float, list[Entry[OutcomeT]]]]()
         self._topics = Topics(self._notify)
         #: The time of the latest round of notified checks, past or planned, and of the earliest next one.
         self._push_at = self._push_again_at = -math.inf
         self._lateness = 0.0
         self._report_at = 0.0
-        self._runners = 0
         #: When the main task next wakes; setting the alarm wakes it sooner.
         self._wake_at = math.inf
         self._alarm = asyncio.Event()
@@ -56,7 +58,8 @@ class Group(Generic[OutcomeT]):
         key = json.dumps(condition, sort_keys=True)
         soon = next_on_grid(self._now(), COALESCE)
         if (entry := self.entries.get(key)) is None:
-            entry = self.entries[key] = Entry(key, condition, self.backend.topic(condition))
+            lane, topic = self.backend.lane(condition), self.backend.topic(condition)
+            entry = self.entries[key] = Entry(key, condition, lane, topic)
             self._topics.add(entry)
             self._plan(entry, soon)
         else:
@@ -89,9 +92,8 @@ class Group(Generic[OutcomeT]):
                 if self._topics and not listening:
                     listening = True
                     tasks.add(asyncio.create_task(self.backend.listen(self._topics)))
-                for _ in range(min(len(self._queue), self.backend.concurrency - self._runners)):
-                    self._runners += 1
-                    tasks.add(asyncio.create_task(self._drain_queue()))
+                while turn := self._lanes.take(self.backend.concurrency):
+                    tasks.add(asyncio.create_task(self._check_in_turn(turn)))
         except BaseException as crash:
             for entry in self.entries.values():
                 for wait in entry.waits:
@@ -141,34 +143,51 @@ class Group(Generic[OutcomeT]):
         batches: dict[Hashable, list[Entry[OutcomeT]]] = {}
         for entry in due:
             key = self.backend.batch_key(entry.condition)
-            batches.setdefault(entry if key is None else key, []).append(entry)
-        self._queue.extend((since, batch) for batch in batches.values())
+            batches.setdefault(entry if key is None else (key, entry.is_slow), []).append(entry)
+        for batch in batches.values():
+            self._lanes.put(Lane(batch[0].lane, batch[0].is_slow), (since, batch))
         if since <= self._push_at <= self._now():
             self._push_again_at = max(self._push_again_at, self._now() + len(batches) / PUSHED_BATCH_RATE)
 
-    async def _drain_queue(self) -> None:
+    async def _check_in_turn(self, turn: tuple[Lane, tuple[float, list[Entry[OutcomeT]]]] | None) -> None:
         try:
-            while self._queue:
-                since, batch = self._queue.popleft()
+            while turn:
+                lane, (since, batch) = turn
                 if batch := [entry for entry in batch if entry.waits]:
-                    for entry in batch:
-                        entry.dirty = False
-                    began = self._now()
-                    self._lateness = max(self._lateness, began - since)
-                    await self._settle(batch, await self.backend.check([e.condition for e in batch]), began)
+                    self._lateness = max(self._lateness, self._now() - since)
+                    await self._check(batch, lane)
+                self._lanes.done(lane)
+                turn = self._lanes.take(self.backend.concurrency)
         except BaseException:
             self._alarm.set()  # the main task passes the crash on to the waits
             raise
-        finally:
-            self._runners -= 1
+
+    async def _check(self, batch: list[Entry[OutcomeT]], lane: Lane) -> None:
+        for entry in batch:
+            entry.dirty = False
+        began = self._now()
+        was_quick = not lane.slow and any(entry.took is not None for entry in batch)
+        try:
+            async with asyncio.timeout(PATIENCE if was_quick else None) as patience:
+                outcomes = await self.backend.check([entry.condition for entry in batch], lane)
+        except TimeoutError:
+            if not patience.expired():
+                raise
+            for entry in batch:
+                entry.took = PATIENCE
+                if entry.waits:
+                    self._plan(entry, self._now())
+        else:
+            await self._settle(batch, outcomes, began)
 
     async def _settle(self, batch: list[Entry[OutcomeT]], outcomes: Sequence[OutcomeT], began: float) -> None:
+        took = self._now() - began
         for count, (entry, outcome) in enumerate(zip(batch, outcomes, strict=True), 1):
             if entry.waits:
                 for wait in entry.waits:
                     wait.deliver(outcome)
                 entry.faults = entry.faults + 1 if outcome.is_fault else 0
-                entry.held_until = outcome.until or 0.0
+                entry.took, entry.held_until = took, outcome.until or 0.0
                 self._plan(entry, self._next_due(entry, began))
             if count % 500 == 0:
                 await asyncio.sleep(0)

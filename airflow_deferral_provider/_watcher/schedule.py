@@ -9,15 +9,18 @@ from typing import Any, Generic
 from airflow_deferral_provider._watcher.wait import OutcomeT, Wait
 
 MIN_INTERVAL = 0.1
+#: A check that takes longer is slow.
+SLOW = 1.0
 
 
 class Entry(Generic[OutcomeT]):
     """A distinct condition, and the waits that share it."""
 
-    __slots__ = ("condition", "dirty", "due", "faults", "held_until", "key", "topic", "waits")
+    __slots__ = ("condition", "dirty", "due", "faults", "held_until", "key", "lane", "took", "topic", "waits")
 
-    def __init__(self, key: str, condition: dict[str, Any], topic: Hashable | None) -> None:
+    def __init__(self, key: str, condition: dict[str, Any], lane: Hashable, topic: Hashable | None) -> None:
         self.key = key
+        self.lane = lane
         self.topic = topic
         self.condition = condition
         #: Empty only once the entry has left its group.
@@ -30,6 +33,12 @@ class Entry(Generic[OutcomeT]):
         self.held_until = 0.0
         #: Faults in a row.
         self.faults = 0
+        #: The seconds that its last check took.
+        self.took: float | None = None
+
+    @property
+    def is_slow(self) -> bool:
+        return self.faults > 0 or (self.took or 0.0) > SLOW
 
 
 def next_on_grid(now: float, interval: float) -> float:

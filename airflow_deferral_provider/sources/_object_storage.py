@@ -3,7 +3,7 @@ from __future__ import annotations
 import glob
 import posixpath
 import threading
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
@@ -41,6 +41,10 @@ class ObjectStorageSource(Source):
         self._lock = threading.Lock()
         self._filesystem: Any = None
         self._buckets_seen: set[str] = set()
+
+    @classmethod
+    def lane(cls, condition: Condition) -> Hashable:
+        return condition["host"], posixpath.dirname(condition["path"]).partition("/")[0]
 
     async def check(self, condition: Condition) -> Answer:
         try:

@@ -79,6 +79,15 @@ class Source:
 
         return await self.for_each(one, conditions)
 
+    @classmethod
+    def lane(cls, condition: Condition) -> Hashable:
+        """
+        What a condition is likely to be slow or throttled together with, such as the name of its table.
+
+        Lanes take turns on the connection. This is only a hint, so it may be rough.
+        """
+        return None
+
     def is_passing(self, error: BaseException) -> bool:
         """Whether waiting may mend the error. True of network errors, unless a certificate was refused."""
         if isinstance(error, PassingFault | LastingFault):
@@ -119,8 +128,8 @@ class Source:
         return limits
 
     def slow_down(self) -> None:
-        """Halve the connection's request rate, because the server throttles. It recovers by itself."""
-        self.__runner.rate.slow_down()
+        """Halve the request rate of this check's lane, which the server throttles. It recovers by itself."""
+        self.__runner.slow_down()
 
     def current_time(self) -> float:
         """Seconds since the epoch, by the clock that the sensor goes by."""
@@ -128,11 +137,11 @@ class Source:
 
     async def in_thread(self, function: Callable[..., T], *args: Any, asks_airflow: bool = True) -> T:
         """
-        Run a blocking call in this source's bounded threads. Cancelling it leaves the call running.
+        Run a blocking call in this source's threads, once one is free. Cancelling leaves it running.
 
         :param asks_airflow: False is cheaper, for a call that is sure to look up no connection or Variable.
         """
-        result: T = await self.__runner.threads.run(function, args, asks_airflow)
+        result: T = await self.__runner.in_thread(function, args, asks_airflow)
         return result
 
     async def require_modules(self, requirement: str, *modules: str) -> None:

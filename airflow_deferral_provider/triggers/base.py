@@ -12,6 +12,7 @@ from airflow_deferral_provider._contract.records import Plan
 from airflow_deferral_provider._runtime.memory import try_is_deferred
 from airflow_deferral_provider._runtime.one_off import find_source
 from airflow_deferral_provider._runtime.secrets import DIGEST_KEY
+from airflow_deferral_provider._runtime.threads import off_the_loop
 from airflow_deferral_provider._runtime.trigger import TriggerLoop, cancel_work
 from airflow_deferral_provider.sources import Condition, Source
 
@@ -100,7 +101,7 @@ class SourceTrigger(ConditionTrigger):
         return path, {"source_path": self.source_path, **arguments}
 
     async def find_source(self) -> type[Source]:
-        return await asyncio.to_thread(find_source, self.source_path)
+        return await off_the_loop(find_source, self.source_path)
 
 
 def trigger_for(source: type[Source], **arguments: Any) -> ConditionTrigger:

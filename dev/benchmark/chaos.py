@@ -63,7 +63,9 @@ def run(arguments: argparse.Namespace) -> bool:
             "SIGTERM of a triggerer": faults.terminated_triggerer(airflow, "triggerer:b"),
         }
         per_second = math.ceil(len(waits.to_meet) / len(schedule) / (FAULT_SECONDS + CALM_SECONDS))
+        began = {}
         for name, fault in schedule.items():
+            began[name] = time.time()
             progress(f"{name}: {len(waits.met)} met, triggerers hold {airflow.db.triggers_held()}")
             with fault:
                 waits.keep_meeting(per_second, FAULT_SECONDS)
@@ -73,7 +75,7 @@ def run(arguments: argparse.Namespace) -> bool:
             airflow.wait(
                 lambda: waits.met.keys() <= dict(airflow.db.query(WOKEN)).keys(), "events", LOST_AFTER
             )
-        return _report(airflow, waits)
+        return _report(airflow, waits, began)
 
 
 class Waits:
@@ -140,7 +142,7 @@ def _defer(airflow: Airflow, waits: Waits) -> None:
     airflow.wait(lambda: len(list(airflow.home.glob(logs))) >= waits.count, "every trigger to start")
 
 
-def _report(airflow: Airflow, waits: Waits) -> bool:
+def _report(airflow: Airflow, waits: Waits, began: dict[str, float]) -> bool:
     woken, events = dict(airflow.db.query(WOKEN)), dict(airflow.db.query(EVENTS))
     verdicts = {n: waits.verdict(n, woken.get(n), events.get(n, "")) for n in range(waits.count)}
     counts = Counter(verdicts.values())
@@ -161,4 +163,12 @@ def _report(airflow: Airflow, waits: Waits) -> bool:
         woken[n] - waits.met[n] for n, verdict in verdicts.items() if verdict in ("on time", "late")
     ]:
         print(f"Condition to event: median {statistics.median(delays):.1f} s, longest {max(delays):.1f} s")
+    for scenario in MIXED:
+        if late := [n for n, verdict in verdicts.items() if verdict == "late" and _scenario(n) == scenario]:
+            first_met, first_woken = min(waits.met[n] for n in late), min(woken[n] for n in late)
+            fault = [name for name, moment in began.items() if moment <= first_met][-1]
+            print(
+                f"{len(late)} late on {scenario}: the first was met {first_met - began[fault]:.0f} s after "
+                f"'{fault}' began, and the first event came {first_woken - began[fault]:.0f} s after"
+            )
     return not counts["lost"] and not counts["wrong"]

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from airflow_deferral_provider._contract.pace import MAX_FAULT_BACKOFF
 from airflow_deferral_provider._runtime.rates import RateLimit
 from airflow_deferral_provider._watcher import Watcher
-from airflow_deferral_provider._watcher.group import COALESCE, HEARTBEAT, LINGER, PUSHED_BATCH_RATE
+from airflow_deferral_provider._watcher.group import COALESCE, HEARTBEAT, LINGER, PATIENCE, PUSHED_BATCH_RATE
 
 
 class JumpingLoop(asyncio.SelectorEventLoop):
@@ -93,7 +93,10 @@ class Backend:
     def batch_key(self, condition):
         return None if condition["name"].startswith("solo") else "all"
 
-    async def check(self, conditions):
+    def lane(self, condition):
+        return condition["name"].partition(":")[2]
+
+    async def check(self, conditions, lane):
         world, names = self.world, [condition["name"] for condition in conditions]
         world.checks.append((world.now(), names))
         states = [world.states.get(name, "absent") for name in names]
@@ -298,5 +301,86 @@ def test_load_is_reported_with_how_late_checks_run():
             world.wait(f"solo{n}", interval=60)
         await asyncio.sleep(11)
         assert world.loads[1] == (6, 1, pytest.approx(2))
+
+    simulate(main)
+
+
+REQUEST_TIMEOUT = 60
+
+
+def lock(world, names):
+    """From now on, each of these checks hangs until its time limit."""
+    world.delays |= dict.fromkeys(names, REQUEST_TIMEOUT)
+    world.states |= dict.fromkeys(names, "fault")
+
+
+def longest_gap(world, name):
+    return max(b - a for a, b in itertools.pairwise([*world.times(name), world.now()]))
+
+
+@settings(max_examples=25)
+@given(st.integers(1, 30), st.integers(0, 30), st.floats(0, 20), st.sampled_from([2, 3, 16]))
+def test_a_locked_lane_delays_another_by_one_request_at_most(locked, position, locked_after, slots):
+    async def main(world):
+        names = [f"solo{n}:locked" for n in range(locked)]
+        for name in [*names[:position], "solo:free", *names[position:]]:
+            world.wait(name)
+        await asyncio.sleep(locked_after)
+        lock(world, names)
+        await asyncio.sleep(REQUEST_TIMEOUT * (locked + 2) * 2)
+        assert longest_gap(world, "solo:free") <= 5 + REQUEST_TIMEOUT + 1e-3
+        assert all(len(world.times(name)) > 1 for name in names)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Backend, "concurrency", slots)
+        simulate(main)
+
+
+@pytest.mark.parametrize("lanes", [1, 30])
+def test_checks_that_are_known_to_be_slow_delay_no_quick_one_whatever_their_lane(lanes):
+    async def main(world):
+        names = [f"solo{n}:{n % lanes}" for n in range(30)]
+        world.delays = dict.fromkeys(names, 50)
+        for name in [*names, "solo:0"]:
+            world.wait(name)
+        await asyncio.sleep(1000)
+        world.checks.clear()
+        await asyncio.sleep(1000)
+        assert longest_gap(world, "solo:0") <= 5 + 1e-3
+
+    simulate(main)
+
+
+def test_quick_checks_that_fill_every_slot_do_not_starve_a_slow_one():
+    async def main(world):
+        world.states["solo:a"] = "fault"
+        world.wait("solo:a")
+        for n in range(100):
+            world.delays[f"solo{n}:{n}"] = 0.9
+            world.wait(f"solo{n}:{n}")
+        await asyncio.sleep(300)
+        assert longest_gap(world, "solo:a") <= MAX_FAULT_BACKOFF + 1
+
+    simulate(main)
+
+
+def test_a_quick_check_that_falls_silent_starts_again_and_then_gets_all_its_time():
+    async def main(world):
+        wait = world.wait("a")
+        await asyncio.sleep(1)
+        world.delays["a"], world.states["a"] = 3 * PATIENCE, "met"
+        world.checks.clear()
+        ended_at = await wait
+        first, second = world.times("a")
+        assert (second - first, ended_at - second) == pytest.approx((PATIENCE, 3 * PATIENCE))
+
+    simulate(main)
+
+
+def test_a_first_check_gets_all_its_time():
+    async def main(world):
+        world.delays["a"], world.states["a"] = 3 * PATIENCE, "met"
+        await world.wait("a")
+        assert len(world.checks) == 1
 
     simulate(main)

@@ -22,6 +22,10 @@ class DatabaseSource(Source):
             raise LastingFault("notify_channel works only on a PostgreSQL connection")
 
     @classmethod
+    def lane(cls, condition: Condition) -> Hashable:
+        return tuple(condition["table"])
+
+    @classmethod
     def push_topic(cls, condition: Condition) -> Hashable | None:
         return condition.get("notify_channel")
 

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -7,6 +8,8 @@ from airflow_deferral_provider.sources import Answer, Condition, decode
 from airflow_deferral_provider.sources._database.base import DatabaseSource
 from airflow_deferral_provider.sources._database.hooks import HookPool
 from airflow_deferral_provider.sources._rows import cells, first_cell
+
+_FIRST_TABLE = re.compile(r"\bfrom\s+([^\s(),;]+)", re.IGNORECASE)
 
 
 class SqlSource(DatabaseSource):
@@ -25,6 +28,12 @@ class SqlSource(DatabaseSource):
 
     def batch_key(self, condition: Condition) -> Hashable:
         return condition["sql"], repr(condition["parameters"])
+
+    @classmethod
+    def lane(cls, condition: Condition) -> Hashable:
+        """The first table that the query reads."""
+        table = _FIRST_TABLE.search(condition["sql"])
+        return table[1].lower() if table else None
 
     async def check_many(self, conditions: Sequence[Condition]) -> Sequence[Answer | Exception]:
         self.refuse_useless_channel(conditions[0])

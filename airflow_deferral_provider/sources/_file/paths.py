@@ -7,6 +7,7 @@ import fnmatch
 import glob
 import os
 import stat
+import threading
 from collections.abc import Iterator
 
 #: Nothing is at such a path. The last is a link that leads back to itself.
@@ -36,7 +37,8 @@ class Walk:
     a folder that it is already inside, where glob would go round until the path is too long.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, given_up: threading.Event | None = None) -> None:
+        self._given_up = given_up
         self.refusal: PermissionError | None = None
 
     def expand(self, pattern: str, recursive: bool) -> Iterator[str]:
@@ -78,11 +80,17 @@ class Walk:
             self._note(error, base)
 
     def _entries(self, folder: str, wildcard: str) -> Iterator[os.DirEntry[str]]:
-        with os.scandir(folder or os.curdir) as entries:
+        for entry in self._scan(folder or os.curdir):
+            is_hidden = entry.name.startswith(".") and not wildcard.startswith(".")
+            if not is_hidden and fnmatch.fnmatchcase(entry.name, wildcard):
+                yield entry
+
+    def _scan(self, folder: str) -> Iterator[os.DirEntry[str]]:
+        with os.scandir(folder) as entries:
             for entry in entries:
-                is_hidden = entry.name.startswith(".") and not wildcard.startswith(".")
-                if not is_hidden and fnmatch.fnmatchcase(entry.name, wildcard):
-                    yield entry
+                if self._given_up and self._given_up.is_set():
+                    raise TimeoutError("nobody awaits this walk any more")
+                yield entry
 
     def _is_folder(self, entry: os.DirEntry[str]) -> bool:
         try:
@@ -98,9 +106,8 @@ class Walk:
             if stat.S_ISREG(status.st_mode):
                 yield path, status
             elif stat.S_ISDIR(status.st_mode) and (enter_link or not os.path.islink(path)):
-                with os.scandir(path) as entries:
-                    for entry in entries:
-                        yield from self.files_at(entry.path, enter_link=False)
+                for entry in self._scan(path):
+                    yield from self.files_at(entry.path, enter_link=False)
         except OSError as error:
             self._note(error, path)
 

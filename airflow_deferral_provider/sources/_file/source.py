@@ -2,7 +2,9 @@ from __future__ import annotations
 
 import errno
 import os
-from collections.abc import Hashable, Sequence
+import threading
+from collections import deque
+from collections.abc import Hashable, Iterator, Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
@@ -26,21 +28,38 @@ class FileSource(Source):
 
     async def open(self) -> None:
         self._base: str = self.connection.extra_dejson.get("path") or ""
+        self._hung_paths: deque[str] = deque(maxlen=256)
 
-    def batch_key(self, condition: Condition) -> Hashable | None:
-        # A walk through a whole tree must not hold up the quick looks.
+    @classmethod
+    def lane(cls, condition: Condition) -> Hashable:
+        """A mount can hang, and mounts are seldom deeper than this."""
         path = condition["filepath"]
-        if condition["recursive"] and "**" in path:
-            return None
-        # Nor must a mount that hangs, and mounts are seldom deeper than this.
         return tuple(os.path.dirname(path).split(os.sep)[:3]) if os.path.isabs(path) else "relative"
 
-    async def check_many(self, conditions: Sequence[Condition]) -> Sequence[Answer | Exception]:
-        async with self.request():
-            return await self.in_thread(self._look_at_all, conditions)
+    def batch_key(self, condition: Condition) -> Hashable | None:
+        # A walk through a whole tree must not hold up the quick looks, nor must a path that has hung.
+        path = condition["filepath"]
+        if (condition["recursive"] and "**" in path) or path in self._hung_paths:
+            return None
+        return self.lane(condition)
 
-    def _look_at_all(self, conditions: Sequence[Condition]) -> list[Answer | Exception]:
+    async def check_many(self, conditions: Sequence[Condition]) -> Sequence[Answer | Exception]:
         results: list[Answer | Exception] = []
+        given_up = threading.Event()
+        try:
+            async with self.request():
+                await self.in_thread(results.extend, self._look_at_each(conditions, given_up))
+        except BaseException:
+            # The results end where the thread is held up.
+            self._hung_paths.extend(condition["filepath"] for condition in conditions[len(results) :][:1])
+            raise
+        finally:
+            given_up.set()
+        return results
+
+    def _look_at_each(
+        self, conditions: Sequence[Condition], given_up: threading.Event
+    ) -> Iterator[Answer | Exception]:
         shared: dict[Hashable, bool] = {}  # most waits are on a few folders
 
         def is_foreign(pattern: str, seen: dict[str, Any]) -> bool:
@@ -57,10 +76,9 @@ class FileSource(Source):
                     fields["for_trigger"] = {"view": view.describe(pattern)}
                 elif "view" in condition and is_foreign(pattern, condition["view"]):
                     fields["doubt"] = _FOREIGN
-                results.append(Matches.answer({pattern: _look(pattern, condition)}, **fields))
+                yield Matches.answer({pattern: _look(pattern, condition, Walk(given_up))}, **fields)
             except Exception as error:
-                results.append(error)
-        return results
+                yield error
 
     def is_passing(self, error: BaseException) -> bool:
         return (isinstance(error, OSError) and error.errno in _PASSING) or super().is_passing(error)
@@ -75,8 +93,8 @@ class FileSource(Source):
         await Listener(self, self._base, topics).run()
 
 
-def _look(pattern: str, condition: Condition) -> Matches:
-    matches, walk = Matches(condition), Walk()
+def _look(pattern: str, condition: Condition, walk: Walk) -> Matches:
+    matches = Matches(condition)
     # A file is reached twice through a link, or when "**" matches both it and its folder.
     once_each = "min_count" in condition or ("**" in pattern and condition.get("scan_all"))
     seen: set[str] = set()

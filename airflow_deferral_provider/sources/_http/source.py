@@ -1,6 +1,8 @@
 from __future__ import annotations
 
 import hashlib
+import re
+from collections.abc import Hashable
 from contextlib import suppress
 from typing import Any
 
@@ -32,6 +34,12 @@ class HttpSource(Source):
 
     async def close(self) -> None:
         await self._client.close()
+
+    @classmethod
+    def lane(cls, condition: Condition) -> Hashable:
+        """The first word of the path that says something: ``exports`` for ``api/v2/exports/7``."""
+        words = re.findall("[a-z]+", condition["endpoint"].partition("?")[0].lower())
+        return next((word for word in words if word not in ("api", "v")), None)
 
     async def check(self, condition: Condition) -> Answer:
         response = await self._client.send(condition, read_body=condition["read_body"])

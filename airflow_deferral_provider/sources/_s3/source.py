@@ -51,6 +51,11 @@ class S3Source(Source):
             else (bucket, folder(literal_prefix(key, condition["match"])))
         )
 
+    @classmethod
+    def lane(cls, condition: Condition) -> Hashable:
+        bucket, key = condition["keys"][0]
+        return bucket, folder(key).partition("/")[0]  # S3 throttles by prefix
+
     async def check_many(self, conditions: Sequence[Condition]) -> Sequence[Answer | Exception]:
         if conditions[0]["match"] == "exact":
             return await self._check_keys(conditions)

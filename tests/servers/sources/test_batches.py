@@ -173,7 +173,7 @@ async def test_throttling_slows_requests_down_and_brings_no_storm_of_heads(backe
         calls = spy_on_s3(shared)
         with backend.proxy.failing("throttle"):
             assert set(gist(await together(shared, conditions))) == {("fault", True)}
-        assert shared._runner.rate._lowered_to == Settings().max_requests_per_second / 2
+        assert shared._runner._throttles._limits[None]._lowered_to == Settings().max_requests_per_second / 2
     assert calls == {"list_objects_v2": 1}
 
 
