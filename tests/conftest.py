@@ -214,8 +214,9 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_ignore_collect(collection_path):
-    """One module needs the stores' environment, which lacks what the others import."""
+    """Some modules need an environment of their own, which lacks what the others import."""
     if collection_path.name.startswith("test_"):
-        in_stores = os.path.basename(sys.prefix) == environments.STORES
-        return (collection_path.name == "test_object_stores.py") != in_stores or None
+        own = {os.path.basename(path): name for name, path in environments.SPECIAL.items()}
+        here = os.path.basename(sys.prefix)
+        return own.get(collection_path.name) != (here if here in environments.SPECIAL else None) or None
     return None

@@ -4,6 +4,7 @@ import uuid
 
 import pytest
 
+from airflow_deferral_provider._contract.cursor import Cursor
 from airflow_deferral_provider._watcher import Watcher
 from airflow_deferral_provider.testing import SensorRun, run_sensor
 
@@ -77,3 +78,7 @@ def answered():
     entries = [entry for group in Watcher.current().groups.values() for entry in group.entries.values()]
     outcomes = [wait._last for entry in entries for wait in entry.waits]
     return outcomes if all(outcome and not outcome.is_fault for outcome in outcomes) else []
+
+
+def arrivals_in(stored_cursor):
+    return sum(map(len, Cursor.load(stored_cursor).seen.values()))

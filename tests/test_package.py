@@ -135,7 +135,7 @@ print([sys.modules["{NAME}.cli"].main([command, "."]) for command in ("audit", "
     ("backend", "module", "extra"),
     [
         (backends.S3, "aiobotocore.session", "s3"),
-        (backends.PostgresAudit, "asyncpg", "postgres"),
+        (backends.PostgresAudit, "airflow.providers.postgres.hooks.postgres", "postgres"),
         (backends.PostgresSql, "airflow.providers.postgres.hooks.postgres", "postgres"),
         (backends.SqliteSql, "airflow.providers.common.sql.hooks.sql", "sql"),
         (backends.Redis, "redis.asyncio", "redis"),

@@ -28,6 +28,12 @@ async def aget(conn_id: str) -> Connection:
     return await sync_to_async(get)(conn_id)
 
 
+def copy_of(connection: Connection) -> Connection:
+    if IS_AIRFLOW_2:  # it is a row of the ORM, which does not copy well
+        return Connection(**{name: getattr(connection, name) for name in FIELDS})
+    return copy.deepcopy(connection)
+
+
 def _detach(connection: Connection, extra: dict[str, Any]) -> Connection:
     """On Airflow 3, every read of ``extra_dejson`` is a request to the supervisor. This copy makes none."""
     if IS_AIRFLOW_2:

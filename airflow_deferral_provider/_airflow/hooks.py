@@ -2,7 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from types import SimpleNamespace
 from typing import Any
+
+from airflow_deferral_provider._airflow.connections import copy_of
 
 _REQUEST_OPTIONS = ("timeout", "allow_redirects", "check_response")
 #: What the official S3 sensor reads through.
@@ -10,9 +16,61 @@ _S3_READS = ("head_object", "get_file_metadata", "iter_file_metadata", "check_fo
 
 
 def use_connection(hook: Any, connection: Any) -> None:
-    """Spare a hook its look-up of this connection. It may still look up others, such as an IAM role's."""
+    """
+    Spare a hook its look-up of this connection. It may still look up others, such as an IAM role's.
+
+    It gets a copy each time, as from a real look-up, because some hooks change what they get.
+    """
     look_up = hook.get_connection
-    hook.get_connection = lambda conn_id: connection if conn_id == connection.conn_id else look_up(conn_id)
+    hook.get_connection = lambda conn_id: (
+        copy_of(connection) if conn_id == connection.conn_id else look_up(conn_id)
+    )
+
+
+def read_results_with(hook: Any, read: Callable[[Any, Callable[[list[Any]], list[Any]]], list[Any]]) -> None:
+    """
+    Have a ``DbApiHook``'s ``get_records`` call ``read(cursor, convert)`` where it would fetch all rows.
+
+    ``convert`` does to some rows what the hook would have done to them all, such as reading Oracle's LOBs.
+    """
+    run = hook.run
+
+    def run_and_read(*arguments: Any, handler: Any = None, **options: Any) -> Any:
+        def convert(cursor: Any, rows: list[Any]) -> list[Any]:
+            return list(handler(SimpleNamespace(description=cursor.description, fetchall=lambda: rows)))
+
+        if getattr(handler, "__name__", None) == "fetch_all_handler":
+            return run(*arguments, handler=lambda cursor: read(cursor, partial(convert, cursor)), **options)
+        return run(*arguments, handler=handler, **options)
+
+    hook.run = run_and_read
+
+
+@contextmanager
+def closing_on_error(hook: Any) -> Iterator[None]:
+    """
+    Close the connections that a ``DbApiHook`` has opened, if the block fails.
+
+    Databricks' hook leaves that to the garbage collector, which may then make a request on the event loop.
+    """
+    connect, opened = hook.get_conn, []
+
+    def connect_and_note(*arguments: Any, **options: Any) -> Any:
+        opened.append(connect(*arguments, **options))
+        return opened[-1]
+
+    hook.get_conn = connect_and_note
+    try:
+        yield
+    except Exception:
+        for connection in opened:
+            with suppress(Exception):
+                connection.close()
+        raise
+
+
+def trivial_query(hook: Any) -> str:
+    return getattr(hook, "_test_connection_sql", "select 1")
 
 
 def log_to(hook: Any, logger: Any) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import sys
 import time
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
@@ -13,16 +14,19 @@ from airflow_deferral_provider._airflow.masker import masked
 from airflow_deferral_provider._contract import events, pace
 from airflow_deferral_provider._contract.answer import Fault
 from airflow_deferral_provider._contract.cursor import Arrival, Cursor
+from airflow_deferral_provider._contract.records import Notice
 from airflow_deferral_provider._runtime.rates import turn_to_write
 from airflow_deferral_provider._runtime.secrets import scrub
 from airflow_deferral_provider._runtime.threads import off_the_loop
 from airflow_deferral_provider._runtime.trigger import watch, write
-from airflow_deferral_provider.sources import Condition
+from airflow_deferral_provider.sources import Answer, Condition
 
-#: The most that may lie within ``lookback``.
-MAX_WINDOW = 20_000
+#: The most arrivals that one check returns. A longer backlog is worked off page by page, oldest first.
+PAGE = 10_000
 #: The triggerer passes events on once a second, and stores them before it serves a later request.
 SAVE_DELAY = 2.0
+#: A large cursor is saved less often, so that about this many of its entries are written a second.
+SAVE_RATE = 5000
 RESTART_DELAY = 30.0
 
 
@@ -34,6 +38,12 @@ class Arrivals:
     cursor_key: str
     #: Reads one item of the source's answer.
     as_arrival: Callable[[Any], Arrival]
+
+    _outage_since: float | None = None
+    _last_note = ""
+    _has_unsaved_events = False
+    #: On the monotonic clock, the earliest time for the next save.
+    _save_at = 0.0
 
     async def payloads(self) -> AsyncIterator[Any]:
         # Airflow restarts a watcher that ends at once, with no pause, so this one never does.
@@ -52,40 +62,54 @@ class Arrivals:
                 await asyncio.sleep(RESTART_DELAY)
 
     async def _follow(self, cursor: Cursor) -> AsyncIterator[Arrival]:
-        """Announce arrivals until the floor moves, which calls for another condition."""
-        trigger, floor, outage_since, saved = self.trigger, cursor.floor, None, None
-        condition = {**self.condition(), "newer_than": floor, "limit": MAX_WINDOW + 1, "itemize": True}
-        with watch(trigger.source, condition, lambda: trigger.poke_interval) as wait:
-            while cursor.floor == floor:
-                if (outcome := await wait.change(timeout=3600)) is None:
-                    continue
-                fault = outcome if isinstance(outcome, Fault) else None
-                outage_since, notices = pace.track_outage(outage_since, fault, time.time())
-                await write(notices, trigger)
-                if isinstance(outcome, Fault):
-                    continue
-                if len(items := outcome.value or []) > MAX_WINDOW:
-                    raise OverflowError(
-                        f"over {MAX_WINDOW} arrivals are to be tracked. Move some away, or delete "
-                        f"{self.cursor_key} from the asset's state and restart the triggerer"
-                    )
-                arrivals: list[Arrival] = await off_the_loop(list, map(self.as_arrival, items))
-                new = cursor.take(arrivals, time.time(), trigger.lookback)
-                for arrival in new:
-                    yield arrival
-                if (state := cursor.dump()) != saved:
-                    await self._save_cursor(saved := state, after_events=bool(new))
+        """Announce arrivals until the cursor has moved so far as to call for another condition."""
+        floor, is_first = cursor.floor, cursor.seen is None
+        limit = sys.maxsize if is_first else PAGE  # the first check keeps no payloads
+        rules = {"newer_than": floor, "limit": limit, "min_count": 0, "scan_all": True}
+        condition = {**self.condition(), **rules, "pick": lambda item: cursor.pick(self.as_arrival(item))}
+        with watch(self.trigger.source, condition, lambda: self.trigger.poke_interval) as wait:
+            wait.only_latest = True  # whatever has not been announced is in the next answer too
+            while (cursor.floor, cursor.seen is None) == (floor, is_first):
+                pause = self._save_at - time.monotonic() if cursor.has_changed else 3600
+                if answer := await self._note(await wait.change(timeout=max(pause, 0))):
+                    is_all = len(answer.value) < limit
+                    now, lookback = time.time(), self.trigger.lookback
+                    new = await off_the_loop(cursor.take, answer.value, answer.details, is_all, now, lookback)
+                    if not is_all:
+                        wait.ask_again()
+                    for arrival in new:
+                        self._has_unsaved_events = True
+                        yield arrival
+                if cursor.has_changed and time.monotonic() >= self._save_at:
+                    await self._save_cursor(cursor)
+
+    async def _note(self, outcome: Answer | Fault | None) -> Answer | None:
+        """Log what has changed for the worse or the better, and pass an answer on."""
+        if outcome is None:
+            return None
+        fault = outcome if isinstance(outcome, Fault) else None
+        self._outage_since, notices = pace.track_outage(self._outage_since, fault, time.time())
+        answer = None if isinstance(outcome, Fault) else outcome
+        if answer and answer.note != self._last_note:
+            self._last_note = answer.note
+            if answer.note:
+                notices.append(Notice("warning", f"The watcher goes on, but {scrub(answer.note, None)}."))
+        await write(notices, self.trigger)
+        return answer
 
     async def _load_cursor(self) -> Cursor:
         stored = [await store.get(self.cursor_key) for store in StateStore.all_of(self.trigger)]
-        if stored := [cursor for cursor in stored if cursor]:
-            return Cursor.load(max(stored, key=lambda cursor: (cursor["floor"], len(cursor["seen"] or ()))))
-        return Cursor(time.time() - self.trigger.lookback, None)
+        if cursors := [await off_the_loop(Cursor.load, cursor) for cursor in stored if cursor]:
+            return max(cursors, key=lambda cursor: (cursor.floor, cursor.size))
+        return Cursor(time.time() - self.trigger.lookback)
 
-    async def _save_cursor(self, state: dict[str, Any], after_events: bool) -> None:
+    async def _save_cursor(self, cursor: Cursor) -> None:
         stores = StateStore.all_of(self.trigger)
-        if after_events:  # saved before they are stored, a crash would lose them
-            await stores[0].get(self.cursor_key)  # returns once the triggerer has caught up
+        if self._has_unsaved_events:  # saved before they are stored, a crash would lose them
+            await stores[0].get(f"{self.cursor_key}.unused")  # returns once the triggerer has caught up
             await asyncio.sleep(SAVE_DELAY)
+        stored = await off_the_loop(cursor.dump)
         for store in stores:
-            await store.set(self.cursor_key, state)
+            await store.set(self.cursor_key, stored)
+        cursor.has_changed = self._has_unsaved_events = False
+        self._save_at = time.monotonic() + cursor.size / SAVE_RATE

@@ -67,7 +67,7 @@ def digest_of(connection: Connection | None) -> str:
     """Changes when a connection is pointed elsewhere. It is stored, so no secret goes into it."""
     if connection is None:
         return ""
-    extra = {name: value for name, value in connection.extra_dejson.items() if not _is_sensitive(name)}
+    extra = dict(each for each in connection.extra_dejson.items() if not _holds_a_credential([each], True))
     place = [connection.conn_type, connection.host, connection.port, connection.schema, connection.login]
     return fingerprint([place, extra])
 

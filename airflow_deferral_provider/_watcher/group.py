@@ -28,6 +28,8 @@ PUSHED_BATCH_RATE = 50
 #: A check that was quick and now takes this long has probably lost its connection in silence, or met a lock.
 #: It starts again as a slow one.
 PATIENCE = 10.0
+#: After a check that took over COSTLY seconds, a notification waits for REST times as long.
+COSTLY, REST = 0.5, 3
 
 
 class Group(Generic[OutcomeT]):
@@ -55,7 +57,7 @@ class Group(Generic[OutcomeT]):
         self._clock_offset = wall_clock() - self._now()
 
     def join(self, condition: dict[str, Any], wait: Wait[OutcomeT]) -> Entry[OutcomeT]:
-        key = json.dumps(condition, sort_keys=True)
+        key = json.dumps(condition, sort_keys=True, default=id)  # an asset watcher's holds a function
         soon = next_on_grid(self._now(), COALESCE)
         if (entry := self.entries.get(key)) is None:
             lane, topic = self.backend.lane(condition), self.backend.topic(condition)
@@ -193,14 +195,20 @@ class Group(Generic[OutcomeT]):
                 await asyncio.sleep(0)
 
     def _next_due(self, entry: Entry[OutcomeT], began: float) -> float:
-        if entry.dirty and not entry.faults:
-            return self._next_push()
         interval = after_faults(min(wait.interval() for wait in entry.waits), entry.faults)
         # Counted from the check's start, one that ran past a grid line does not miss a whole round.
-        return next_on_grid(self._now() if entry.faults else began, interval)
+        due = next_on_grid(self._now() if entry.faults else began, interval)
+        if entry.dirty and not entry.faults:
+            return min(due, self._after_notification(entry))
+        return due
 
     def _notify(self, entry: Entry[OutcomeT]) -> None:
-        self._hasten(entry, self._next_push())
+        self._hasten(entry, self._after_notification(entry))
+
+    def _after_notification(self, entry: Entry[OutcomeT]) -> float:
+        """A costly check gets a rest, or a steady stream of notifications would keep it running."""
+        took = 0.0 if entry.faults else entry.took or 0.0
+        return self._next_push() + (REST * took if took > COSTLY else 0.0)
 
     def _next_push(self) -> float:
         """Soon after a lone notification; in a storm, one round after another at a fixed pace."""

@@ -24,12 +24,14 @@ OutcomeT = TypeVar("OutcomeT", bound=Outcome)
 class Wait(Generic[OutcomeT]):
     """Hears only of changes, so a trigger sleeps through any number of checks that say "not yet"."""
 
-    __slots__ = ("_changes", "_crash", "_last", "_sleeper", "hasten", "interval")
+    __slots__ = ("_changes", "_crash", "_last", "_sleeper", "hasten", "interval", "only_latest")
 
     def __init__(self, interval: Callable[[], float]) -> None:
         self.interval = interval
         #: Set by the group: makes the condition due.
         self.hasten: Callable[[], None] | None = None
+        #: An outcome that has not been heard yet is dropped when the next one comes.
+        self.only_latest = False
         self._last: OutcomeT | None = None
         self._changes: list[OutcomeT] = []
         self._crash: BaseException | None = None
@@ -60,6 +62,8 @@ class Wait(Generic[OutcomeT]):
     def deliver(self, outcome: OutcomeT) -> None:
         if outcome != self._last:
             self._last = outcome
+            if self.only_latest:
+                self._changes.clear()
             self._changes.append(outcome)
             self.wake()
 

@@ -13,7 +13,7 @@ class AuditTableSensor(BaseDeferrableSensor):
     Waits for a row in a success state, and returns it as a dict.
 
     :param conn_id: any connection whose hook is a ``DbApiHook``.
-    :param audit_table: ``table`` or ``schema.table``. Names are quoted, so their case counts.
+    :param audit_table: ``table`` or ``schema.table``. On PostgreSQL, the case of names counts.
     :param match: the values that the row's columns must equal.
     :param status_column: the column that holds the state.
     :param success_states: the states that end the wait.

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from airflow_deferral_provider._airflow.sdk import PokeReturnValue
-from airflow_deferral_provider.sources import Answer, Condition, Source, causes, decode
+from airflow_deferral_provider.sources import Answer, Condition, LastingFault, PassingFault, Source, decode
 from airflow_deferral_provider.sources._database import errors as database_errors
 
 log = logging.getLogger(__name__)
@@ -38,8 +38,10 @@ class FunctionSource(Source):
 
     def is_passing(self, error: BaseException) -> bool:
         """A check often uses a database's hook, whose driver does not say that it was the socket."""
-        verdicts = (database_errors.is_passing(cause) for cause in causes(error))
-        return next((verdict for verdict in verdicts if verdict is not None), super().is_passing(error))
+        verdict = (
+            None if isinstance(error, PassingFault | LastingFault) else database_errors.looks_passing(error)
+        )
+        return super().is_passing(error) if verdict is None else verdict
 
     @types.coroutine
     def _timed(self, awaitable: Awaitable[Any]) -> Generator[Any, Any, Any]:

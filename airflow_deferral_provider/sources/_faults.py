@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import errno
+import socket
+import ssl
 from collections.abc import Iterator
 
 from airflow_deferral_provider._airflow.sdk import AirflowException
+
+_NO_ROUTE = (errno.EHOSTUNREACH, errno.EHOSTDOWN, errno.ENETUNREACH, errno.ENETDOWN, errno.EADDRNOTAVAIL)
 
 
 class LastingFault(AirflowException):
@@ -37,3 +42,13 @@ def causes(error: BaseException | None) -> Iterator[BaseException]:
 def class_names(error: BaseException) -> set[str]:
     """Of an error, its causes and their bases: a library's errors are known by name, as it may be missing."""
     return {kind.__name__ for cause in causes(error) for kind in type(cause).__mro__}
+
+
+def is_network_error(error: BaseException) -> bool:
+    """Whether it comes from a socket that failed. A refused certificate does not count."""
+    chain = list(causes(error))
+    return not any(isinstance(cause, ssl.SSLCertVerificationError) for cause in chain) and any(
+        isinstance(cause, ConnectionError | TimeoutError | socket.gaierror | ssl.SSLEOFError)
+        or (isinstance(cause, OSError) and cause.errno in _NO_ROUTE)
+        for cause in chain
+    )

@@ -16,6 +16,9 @@ class Matches:
     It reads the rules that ``MatchingSensor.match_rules`` puts in the condition: ``"min_size"``,
     ``"newer_than"`` and ``"min_count"`` say what is complete, ``"limit"`` is the most that are listed, and
     ``"scan_all"`` asks that the fingerprint cover the rest too.
+
+    An asset watcher adds ``"pick"``, a function that turns an item into an arrival, or into None if it is not
+    new. The earliest arrivals are then listed.
     """
 
     __slots__ = ("_condition", "count", "digest", "limit", "listed", "passed_over")
@@ -36,7 +39,12 @@ class Matches:
             self.passed_over += 1
             return False
         self.count += 1
-        if len(self.listed) < self.limit and self.listed[-1:] != [item]:
+        if pick := rules.get("pick"):
+            if arrival := pick(item):
+                self.listed.append(arrival)
+            if len(self.listed) >= 2 * self.limit:
+                self.listed = _earliest(self.listed)[: self.limit]
+        elif len(self.listed) < self.limit and self.listed[-1:] != [item]:
             self.listed.append(item)
         return True
 
@@ -65,6 +73,11 @@ class Matches:
             if lacking := each.lacking:
                 return Answer.not_yet(f"{lacking} for {name}" if len(matches) > 1 else lacking, **fields)
         digests = hashlib.sha256(repr([each.digest for each in matches.values()]).encode())
-        limit = next(iter(matches.values())).limit
-        listed = [item for each in matches.values() for item in each.listed][:limit]
+        rules = next(iter(matches.values()))._condition  # noqa: SLF001
+        listed = [item for each in matches.values() for item in each.listed]
+        listed = (_earliest(listed) if "pick" in rules else listed)[: rules["limit"]]
         return Answer("found", listed, fingerprint=digests.hexdigest()[:16], **fields)
+
+
+def _earliest(arrivals: list[Any]) -> list[Any]:
+    return sorted(arrivals, key=lambda arrival: arrival.time)

@@ -1,21 +1,16 @@
 from __future__ import annotations
 
 import asyncio
-import errno
 import importlib
-import socket
-import ssl
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import Any, ClassVar, Protocol, TypeVar
 
 from airflow_deferral_provider._contract.answer import Answer, Condition
-from airflow_deferral_provider.sources._faults import LastingFault, PassingFault, causes
+from airflow_deferral_provider.sources._faults import LastingFault, PassingFault, is_network_error
 
 T = TypeVar("T")
 R = TypeVar("R")
-
-_NO_ROUTE = (errno.EHOSTUNREACH, errno.EHOSTDOWN, errno.ENETUNREACH, errno.ENETDOWN, errno.EADDRNOTAVAIL)
 
 
 class Topics(Protocol):
@@ -92,12 +87,7 @@ class Source:
         """Whether waiting may mend the error. True of network errors, unless a certificate was refused."""
         if isinstance(error, PassingFault | LastingFault):
             return isinstance(error, PassingFault)
-        chain = list(causes(error))
-        return not any(isinstance(cause, ssl.SSLCertVerificationError) for cause in chain) and any(
-            isinstance(cause, ConnectionError | TimeoutError | socket.gaierror | ssl.SSLEOFError)
-            or (isinstance(cause, OSError) and cause.errno in _NO_ROUTE)
-            for cause in chain
-        )
+        return is_network_error(error)
 
     def needs_new_client(self, error: BaseException) -> bool:
         """Whether a lasting error might go with a new client, though the connection has not changed."""

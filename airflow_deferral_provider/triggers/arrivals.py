@@ -66,7 +66,8 @@ class ArrivalTrigger(EventTrigger):  # type: ignore[misc]
         raise NotImplementedError
 
     def _arrival(self, item: Any) -> Arrival:
-        raise NotImplementedError
+        """Reads one item that the source has listed."""
+        return Arrival(*item)
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
         async for payload in Arrivals(self, self._condition, self._cursor_key, self._arrival).payloads():
@@ -123,7 +124,7 @@ class NewS3ObjectTrigger(ArrivalTrigger):
         }
 
     def _arrival(self, item: Any) -> Arrival:
-        return Arrival(datetime.fromisoformat(item["last_modified"]).timestamp(), fingerprint(item), item)
+        return Arrival(datetime.fromisoformat(item["last_modified"]).timestamp(), item)
 
 
 class NewFileTrigger(ArrivalTrigger):
@@ -160,12 +161,7 @@ class NewFileTrigger(ArrivalTrigger):
             "conn_id": conn_id,
             "filepath": text("filepath", arguments["filepath"]),
             "recursive": arguments["recursive"],
-            "scan_all": True,
         }
-
-    def _arrival(self, item: Any) -> Arrival:
-        arrived, file = item
-        return Arrival(arrived, fingerprint(file), file)
 
 
 class NewAuditRowTrigger(ArrivalTrigger):
@@ -212,7 +208,3 @@ class NewAuditRowTrigger(ArrivalTrigger):
         arguments = dict(self._arguments)
         time_column = text("time_column", arguments.pop("time_column"))
         return {**_locations.audit_rows(**arguments), "time_column": time_column}
-
-    def _arrival(self, item: Any) -> Arrival:
-        written, row = item
-        return Arrival(written, fingerprint(row), row)

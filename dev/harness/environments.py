@@ -24,13 +24,17 @@ PYTHONS = {
     "3.3.1": "3.12",
     "3.4": "3.14",
     "stores": "3.11",
+    "databases": "3.11",
 }
 # The newest of everything. It also holds the linters and moto.
 LATEST = "3.3"
 OLDEST = "2.11"
-# The latest Airflow with the file systems for GCS, Azure and SFTP.
-STORES = "stores"
-VERSIONS = [name for name in PYTHONS if name != STORES]
+# The latest Airflow with large providers, each for one test module.
+SPECIAL = {
+    "stores": "tests/servers/sources/test_object_stores.py",
+    "databases": "tests/servers/sources/test_warehouses.py",
+}
+VERSIONS = [name for name in PYTHONS if name not in SPECIAL]
 
 UV = "uv==0.13.15"
 

@@ -13,6 +13,8 @@ PACKAGES = {
     "initdb": "postgresql",
     "redis-server": "redis-server",
     "minio": "minio-server",
+    # Not a program's name, so that no Java on PATH is taken for the one that comes with Trino.
+    "trino-java": "trino-server",
     "python3.12": "python=3.12",
     "python3.14": "python=3.14",
 }

@@ -32,6 +32,7 @@ class Proxy:
         self.connections = self.requests = 0
         #: Requests and replies that a hang has kept from getting through.
         self.swallowed = 0
+        self.bytes_returned = 0
         self._clients: set[asyncio.StreamWriter] = set()
         self._listener = socket.create_server((HOST, 0), backlog=4096)
         self.port = self._listener.getsockname()[1]
@@ -89,6 +90,7 @@ class Proxy:
             nonlocal answered, hung
             with suppress(OSError):
                 while data := await replies.read(65536):
+                    self.bytes_returned += len(data)
                     answered, hung = True, hung or self.fault == "hang"
                     self.swallowed += hung
                     if self.fault == "reset":

@@ -1,12 +1,15 @@
 """Asset watchers across a triggerer's restart, and the waits on HTTP, object storage and a function."""
 
+import base64
 import json
+import os
 from pathlib import Path
 
 import pytest
 
 from dev.harness.api import Api
 from tests.e2e.world import DEFERRED_ONCE
+from tests.support import arrivals_in
 
 pytestmark = [pytest.mark.e2e, pytest.mark.airflow_3_3, pytest.mark.exhaustive, pytest.mark.timeout(600)]
 
@@ -26,7 +29,9 @@ def api():
 def airflow(world, api):
     world.touch("old.csv")
     world.put("new/old.csv")
-    world.postgres.execute("CREATE TABLE loads (id int, status text, at timestamptz DEFAULT now())")
+    world.postgres.execute(
+        "CREATE TABLE loads (id numeric(38, 0), status text, at timestamptz DEFAULT now())"
+    )
     world.postgres.execute("INSERT INTO loads VALUES (1, 'success')")
     with world.airflow(
         HERE / "arrival_dags",
@@ -48,7 +53,7 @@ def arrived(airflow, asset, count):
 
 def wait_for_cursor(airflow, asset, count):
     def saved():
-        return any(len(json.loads(value)["seen"]) >= count for (value,) in airflow.db.query(CURSOR, [asset]))
+        return any(arrivals_in(json.loads(value)) >= count for (value,) in airflow.db.query(CURSOR, [asset]))
 
     airflow.wait(saved, f"the cursor of {asset} to hold {count}")
 
@@ -101,6 +106,12 @@ def test_each_arrival_fires_once_across_a_restart(airflow, world):
     objects = [(each["bucket"], each["key"], each["size"]) for each in arrived(airflow, "objects", 2)]
     assert objects == [("landing", "new/a.csv", 3), ("landing", "new/b.csv", 4)]
     assert [row["id"] for row in arrived(airflow, "rows", 2)] == [2, 3]
+
+    # The triggerer exits if an event holds what its encoder refuses.
+    world.touch(os.fsdecode(b"caf\xe9.csv"))
+    world.postgres.execute("INSERT INTO loads VALUES (1e20, 'success')")
+    assert base64.b64decode(arrived(airflow, "files", 4)[-1]["path"]["base64"]).endswith(b"/caf\xe9.csv")
+    assert arrived(airflow, "rows", 3)[-1]["id"] == str(10**20)
 
     started = "SELECT count(DISTINCT dag_id) FROM dag_run WHERE run_type = 'asset_triggered'"
     airflow.wait(lambda: airflow.db.query(started) == [(3,)], "each asset to start its DAG")

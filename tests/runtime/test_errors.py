@@ -4,6 +4,9 @@ import json
 
 import pytest
 
+from airflow_deferral_provider._airflow.masker import masked
+from airflow_deferral_provider._airflow.sdk import Connection
+from airflow_deferral_provider._runtime.secrets import digest_of
 from airflow_deferral_provider.sensors import BaseDeferrableSensor
 from airflow_deferral_provider.sources import Answer, LastingFault, PassingFault, Source
 from airflow_deferral_provider.testing import FakeClock
@@ -63,3 +66,21 @@ def test_so_is_the_traceback_that_airflow_passes_on(backend, logs):
     run = defer(backend.sensor())
     run._on_worker(lambda task, context: task.resume_execution("__fail__", given, context))
     assert logs.at("ERROR") == ["The trigger crashed:\nTraceback:\nImportError: no such module\n"]
+
+
+@pytest.mark.parametrize(
+    "extra", [{"token": "{}"}, {"tls": {"password": "{}"}}, {"key": '{"private_key": "{}"}'}]
+)
+def test_no_secret_goes_into_a_connections_digest(extra):
+    def digest(secret, host):
+        return digest_of(
+            Connection(
+                conn_id="c", conn_type="http", host=host, extra=json.dumps(extra).replace("{}", secret)
+            )
+        )
+
+    assert digest("one", "a") == digest("another", "a") != digest("one", "b")
+
+
+def test_a_secret_beside_an_odd_file_name_is_masked_at_any_depth(secret):
+    assert masked({"files": [f"caf\udce9 {secret('tell-nobody')}"]}) == {"files": ["caf\\udce9 ***"]}

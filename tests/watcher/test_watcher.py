@@ -266,12 +266,12 @@ def test_the_rate_limit_holds_halves_and_recovers():
 
 def test_a_notification_during_a_check_brings_another():
     async def main(world):
-        world.delays["a"] = 2
+        world.delays["a"] = 0.4
         wait = world.wait("a", interval=3600)
-        await asyncio.sleep(1)
+        await asyncio.sleep(0.5)
         world.states["a"], met_at = "met", world.now()
         world.topics().notify("a")
-        assert await wait - met_at < 4
+        assert await wait - met_at < 1
 
     simulate(main)
 
@@ -382,5 +382,30 @@ def test_a_first_check_gets_all_its_time():
         world.delays["a"], world.states["a"] = 3 * PATIENCE, "met"
         await world.wait("a")
         assert len(world.checks) == 1
+
+    simulate(main)
+
+
+def test_notifications_keep_a_costly_check_running_for_a_quarter_of_the_time_at_most():
+    async def main(world):
+        world.delays["a"] = 2
+        world.wait("a", interval=3600)
+        await asyncio.sleep(1)
+        for _ in range(800):
+            world.topics().notify("a")
+            await asyncio.sleep(0.1)
+        assert 8 <= len(world.checks) <= 11
+
+    simulate(main)
+
+
+def test_a_wait_that_wants_only_the_latest_outcome_keeps_no_other():
+    async def main(world):
+        with world.watcher.watch("g", lambda: Backend(world), {"name": "a"}, lambda: 1) as wait:
+            wait.only_latest = True
+            for n in range(10):
+                world.states["a"] = str(n)
+                await asyncio.sleep(1.5)
+            assert [await wait.change(0), await wait.change(0)] == [Result("9"), None]
 
     simulate(main)

@@ -1,14 +1,15 @@
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from airflow_deferral_provider.sources import Answer, Condition, LastingFault
+from airflow_deferral_provider.sources import Answer, Condition, LastingFault, Matches
 from airflow_deferral_provider.sources._database.base import DatabaseSource
-from airflow_deferral_provider.sources._database.hooks import HookPool
-from airflow_deferral_provider.sources._database.statement import Dialect, Statement
-from airflow_deferral_provider.sources._rows import cells
+from airflow_deferral_provider.sources._database.statement import Statement
+from airflow_deferral_provider.sources._database.streaming import Description
+from airflow_deferral_provider.sources._database.tables import Table
+from airflow_deferral_provider.sources._rows import cells, first_cell
 
 #: No zone is further from UTC.
 _ANY_ZONE = 15 * 3600
@@ -16,45 +17,80 @@ _ANY_ZONE = 15 * 3600
 
 class AuditRowsSource(DatabaseSource):
     """
-    Lists recent rows, each as ``[time, row]``.
+    Lists recent rows for an asset watcher, each as ``[time, row]``.
 
-    Condition: ``{"table", "match", "status_column", "success_states", "time_column", "newer_than",
-    "limit"}``.
+    Condition: ``{"table", "match", "status_column", "success_states", "time_column"}`` and the rules of
+    ``Matches``.
     """
 
     async def open(self) -> None:
-        self._pool = HookPool(self, {})
-        self._dialect = Dialect.of(await self._pool.open())
-
-    async def close(self) -> None:
-        await self._pool.close()
+        await super().open()
+        #: Each table, and one value of its time column, by their names.
+        self._known: dict[tuple[str, ...], tuple[Table, Any]] = {}
 
     async def check_many(self, conditions: Sequence[Condition]) -> Sequence[Answer | Exception]:
         return await self.for_each(self.check, conditions)
 
     async def check(self, condition: Condition) -> Answer:
-        sql = Statement(self._dialect)
-        # The database may read the bound in a zone of its own, or compare it as text. So it gets a date that
-        # is early enough either way, and the exact bound is applied here.
-        day = datetime.fromtimestamp(max(condition["newer_than"] - _ANY_ZONE, 0), UTC).date().isoformat()
-        text = f"SELECT t.* {sql.rows_matching('t', condition)}"
-        text += f" AND t.{sql.name(condition['time_column'])} >= {sql.bind(day)}"
-        text += f" AND {sql.is_in('t', condition['status_column'], condition['success_states'])}"
-        columns, rows = await self._pool.query(text, sql.parameters)
-        return await self.in_thread(_recent, condition, columns, rows)
+        key = (*condition["table"], condition["time_column"])
+        # Taken out, so that it is forgotten if the query fails: the table may have been altered.
+        table, sample = self._known.pop(key, None) or (
+            await Table.describe(self.pool, condition["table"]),
+            None,
+        )
+        if sample is None:
+            sample = await self._sample(table, condition)
+        answer = Answer.found([]) if sample is None else await self._recent(table, condition, sample)
+        self._known[key] = table, sample
+        return answer
+
+    async def _sample(self, table: Table, condition: Condition) -> Any:
+        sql, column = Statement(self.pool.dialect), condition["time_column"]
+        text = f"SELECT MIN({table.cell(sql, 't', column)}) {_rows(sql, table, condition, None)}"
+        [row] = (await self.pool.query(*sql.finish(text), keep=lambda _, rows: list(rows), lenient=True)).rows
+        sample = table.row([table.column(column)], [first_cell(row)]).popitem()[1]
+        if not isinstance(sample, datetime | str | None):
+            raise LastingFault(f"time_column {column!r} must hold timestamps, not {type(sample).__name__}")
+        return sample
+
+    async def _recent(self, table: Table, condition: Condition, sample: Any) -> Answer:
+        answer, column = Answer.found([]), table.column(condition["time_column"])
+
+        def pick(description: Description, rows: Iterator[Any]) -> list[Any]:
+            nonlocal answer
+            matches, note, names = Matches(condition), "", [column[0] for column in description]
+            for row in (table.row(names, cells(row)) for row in rows):
+                if (moment := _timestamp(row[column])) is not None:
+                    matches.add([moment, row], "", 0, moment)
+                else:
+                    note = f"it passes over rows whose {column} is not a timestamp"
+            answer = Matches.answer({"": matches}, note=note)
+            return []
+
+        sql = Statement(self.pool.dialect)
+        text = f"SELECT t.* {_rows(sql, table, condition, sample)}"
+        await self.pool.query(*sql.finish(text), keep=pick, lenient=True)
+        return answer
 
 
-def _recent(condition: Condition, columns: list[str], rows: list[Any]) -> Answer:
-    position = [column.lower() for column in columns].index(condition["time_column"].lower())
-    recent = []
-    for row in map(cells, rows):
-        if (moment := _timestamp(condition["time_column"], row[position])) > condition["newer_than"]:
-            recent.append([moment, dict(zip(columns, row, strict=True))])
-    return Answer.found(sorted(recent, key=lambda pair: (pair[0], repr(pair[1])))[: condition["limit"]])
+def _rows(sql: Statement, table: Table, condition: Condition, sample: Any) -> str:
+    column, since = condition["time_column"], condition["newer_than"]
+    if isinstance(sample, datetime):
+        # With or without a zone as the column is, or the database would go by a zone of its own.
+        bound: Any = datetime.fromtimestamp(max(since, 0), UTC).replace(tzinfo=UTC if sample.tzinfo else None)
+    else:
+        # It may be text, in any zone. This date is early enough either way.
+        bound = datetime.fromtimestamp(max(since - _ANY_ZONE, 0), UTC).date().isoformat()
+    return (
+        f"FROM {sql.name(*table.name)} t WHERE {table.matches(sql, 't', condition['match'])}"
+        f" AND {table.cell(sql, 't', column)} >= {sql.bind(*table.values(column, [bound]))}"
+        f" AND {table.is_in(sql, 't', condition['status_column'], condition['success_states'])}"
+    )
 
 
-def _timestamp(column: str, value: Any) -> float:
-    moment = datetime.fromisoformat(value) if isinstance(value, str) else value
-    if not isinstance(moment, datetime):
-        raise LastingFault(f"time_column {column!r} must hold timestamps, not {type(value).__name__}")
-    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+def _timestamp(value: Any) -> float | None:
+    try:
+        moment = datetime.fromisoformat(value.strip()) if isinstance(value, str) else value
+        return float((moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp())
+    except (ValueError, AttributeError, OverflowError):
+        return None

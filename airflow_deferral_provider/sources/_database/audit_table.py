@@ -1,18 +1,21 @@
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable, Sequence
 from typing import Any
 
 from airflow_deferral_provider._airflow.masker import masked
 from airflow_deferral_provider.sources import Answer, Condition
-from airflow_deferral_provider.sources._database import errors, postgres
-from airflow_deferral_provider.sources._database.audit_queries import (
+from airflow_deferral_provider.sources._database.audit_readers import (
     FAILURE,
     SUCCESS,
-    HookReader,
+    PortableReader,
     PostgresReader,
 )
 from airflow_deferral_provider.sources._database.base import DatabaseSource
+from airflow_deferral_provider.sources._rows import first_cell
+
+Reader = PostgresReader | PortableReader
 
 
 class AuditTableSource(DatabaseSource):
@@ -21,12 +24,11 @@ class AuditTableSource(DatabaseSource):
     "success_states", "failure_states", "order_by"}``.
     """
 
-    async def open(self) -> None:
-        self._reader = PostgresReader(self) if postgres.is_supported(self.connection) else HookReader(self)
-        await self._reader.open()
+    _reader_class: type[Reader] | None = None
 
-    async def close(self) -> None:
-        await self._reader.close()
+    async def open(self) -> None:
+        await super().open()
+        self._readers: dict[Hashable, Reader] = {}
 
     def batch_key(self, condition: Condition) -> Hashable:
         columns = frozenset(condition["match"])
@@ -34,24 +36,38 @@ class AuditTableSource(DatabaseSource):
 
     async def check_many(self, conditions: Sequence[Condition]) -> Sequence[Answer | Exception]:
         self.refuse_useless_channel(conditions[0])
-        return await self._in_parts(conditions, self._reader.batch_size(conditions))
+        key = self.batch_key(conditions[0])
+        if (reader := self._readers.get(key)) is None:
+            self._reader_class = self._reader_class or await self._choose_reader()
+            reader = self._readers[key] = await self._reader_class.prepare(self.pool, conditions[0])
+        return await self._in_parts(reader, conditions, reader.batch_size(conditions))
 
-    async def _in_parts(self, conditions: Sequence[Condition], size: int) -> list[Answer | Exception]:
+    async def _choose_reader(self) -> type[Reader]:
+        if self.connection.conn_type != "postgres":
+            return PortableReader
+        # Such a connection may well lead to Redshift, which calls itself PostgreSQL 8 and has no arrays.
+        [row] = (await self.pool.query("SELECT version()")).rows
+        return PostgresReader if re.match(r"PostgreSQL \d\d", first_cell(row)) else PortableReader
+
+    async def _in_parts(
+        self, reader: Reader, conditions: Sequence[Condition], size: int
+    ) -> list[Answer | Exception]:
         parts = [conditions[start : start + size] for start in range(0, len(conditions), size)]
-        return [result for part in parts for result in await self._query(part)]
+        return [result for part in parts for result in await self._query(reader, part)]
 
-    async def _query(self, conditions: Sequence[Condition]) -> Sequence[Answer | Exception]:
+    async def _query(self, reader: Reader, conditions: Sequence[Condition]) -> Sequence[Answer | Exception]:
         try:
-            rows = await self._reader.deciding_rows(conditions)
+            rows = await reader.deciding_rows(conditions)
         except Exception as error:
-            if self.is_passing(error) or errors.is_regardless_of_values(error):
+            if self.is_passing(error):
                 raise
+            if self._readers.pop(self.batch_key(conditions[0]), None):
+                # The table may have been altered or dropped, and then no value is to blame.
+                return await self._query(await reader.prepare(self.pool, conditions[0]), conditions)
+            if len(conditions) == 1:
+                return [error]
             # One bad value fails the whole query, so halve it until that one stands alone.
-            return (
-                [error]
-                if len(conditions) == 1
-                else await self._in_parts(conditions, (len(conditions) + 1) // 2)
-            )
+            return await self._in_parts(reader, conditions, (len(conditions) + 1) // 2)
         return [_answer(condition, *rows.get(n, (None, None))) for n, condition in enumerate(conditions)]
 
 

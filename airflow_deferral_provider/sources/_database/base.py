@@ -1,10 +1,11 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from airflow_deferral_provider.sources import Condition, LastingFault, Source
-from airflow_deferral_provider.sources._database import errors, postgres
+from airflow_deferral_provider.sources import Condition, LastingFault, PassingFault, Source
+from airflow_deferral_provider.sources._database import errors, listening
+from airflow_deferral_provider.sources._database.pool import HookPool
 
 if TYPE_CHECKING:
     from airflow_deferral_provider.sources import Topics
@@ -14,6 +15,17 @@ class DatabaseSource(Source):
     """A condition may name a PostgreSQL ``"notify_channel"``."""
 
     max_concurrency = 3  # a fourth connection may be listening
+
+    async def open(self) -> None:
+        self.pool = HookPool(self, self.hook_params())
+        await self.pool.open()
+
+    async def close(self) -> None:
+        await self.pool.close()
+
+    def hook_params(self) -> dict[str, Any] | None:
+        """The user's, if the statements are the user's too."""
+        return None
 
     def refuse_useless_channel(self, condition: Condition) -> None:
         """The worker's poke is where a mistake is reported."""
@@ -30,12 +42,9 @@ class DatabaseSource(Source):
         return condition.get("notify_channel")
 
     async def push_listen(self, topics: Topics) -> None:
-        if not postgres.is_supported(self.connection):
-            raise LastingFault("the connection has extras that asyncpg, which listens, does not support")
-        pool = postgres.PostgresPool(self)
-        await pool.open()
-        await pool.listen(topics)
+        await listening.listen(self, topics)
 
     def is_passing(self, error: BaseException) -> bool:
-        verdict = errors.is_passing(error)
+        """Queries have had their errors judged already, so this is for the listener's."""
+        verdict = None if isinstance(error, PassingFault | LastingFault) else errors.looks_passing(error)
         return super().is_passing(error) if verdict is None else verdict

@@ -1,50 +1,91 @@
-"""Tells passing database errors from lasting ones, without importing any driver."""
+"""Reads what a database's error says of itself, without importing any driver."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 
-# Connection, rollback, resources, operator intervention, and a lock that was not free.
-_PASSING_SQLSTATES = ("08", "40", "53", "57", "55P03")
+from airflow_deferral_provider.sources import causes, class_names
+from airflow_deferral_provider.sources._faults import is_network_error
+
+#: A rollback, a lack of resources, a lock that was not free, a cancelled query, and a shutdown.
+_PASSING_SQLSTATES = ("40", "53", "55P03", "57014", "57P01", "57P02", "57P05")
+#: Drivers use these for outages and for mistakes alike.
+_VAGUE_SQLSTATES = ("08", "57", "HY", "XX")
 _PASSING_MYSQL_ERRORS = frozenset(
     {1040, 1047, 1053, 1152, 1158, 1159, 1160, 1161, 1203, 1205, 1213, 1226, 1317, 1927, 4031}
     | {2002, 2003, 2005, 2006, 2013, 2055}
 )
-# Errors while connecting often have no code, only words.
+# A refused login often has no code, only words.
 _REFUSED = re.compile(
-    r"authenticat|password|pg_hba|access denied|permission denied|login failed|does not exist"
-    r"|no such (database|user)|unknown database|certificate|invalid .*(option|value)|does not support SSL",
+    r"authenticat|authoriz|password|credential|pg_hba|denied|forbidden|login failed|\btoken\b|certificate"
+    r"|(database|role) +does not exist|no such (database|user)|unknown database|cannot open database"
+    r"|syntax|account .*locked"
+    r"|invalid .*(option|value)|does not support SSL|(error|http|status|code)\W{1,3}40[13]\b",
     re.IGNORECASE,
 )
-#: Names, such as a host's, which may hold any of those words.
-_QUOTED = re.compile(r'"[^"]*"|\'[^\'\s]*\'')
-_NOT_THERE = re.compile(r"no such (table|column)|unknown column|doesn't exist|denied", re.IGNORECASE)
+#: Names and URLs, which may hold any of those words.
+_NAMES = re.compile(r""""[^"\s]*"|'[^'\s]*'|(?<!\S)(?:\w+:)?/\S*""")
 
 
-def is_passing(error: BaseException) -> bool | None:
-    """None if the error is not a driver's."""
-    kinds = {kind.__name__ for kind in type(error).__mro__}
+def verdict(error: BaseException, names: Iterable[str | None] = ()) -> bool | None:
+    """
+    Whether waiting may mend the error. None where neither a server's code nor a broken connection tells.
+
+    :param names: words that the message may quote and that mean nothing, such as the name of the host.
+    """
+    for cause in causes(error):
+        if (passing := _by_code(cause)) is not None:
+            return passing
+    if is_network_error(error):
+        return "rejected SSL upgrade" not in str(error)  # asyncpg makes that a ConnectionError
+    return not _is_refusal(error, names) if any(map(_had_no_reply, causes(error))) else None
+
+
+def is_outage(error: BaseException, names: Iterable[str | None] = ()) -> bool:
+    """For the error of a query that cannot be wrong in itself, such as ``SELECT 1``."""
+    if (passing := verdict(error, names)) is not None:
+        return passing
+    # Python's and Airflow's own errors come from a hook that is set up wrongly.
+    homes = {type(cause).__module__.partition(".")[0] for cause in causes(error)}
+    return bool(homes - {"builtins", "airflow"}) and not _is_refusal(error, names)
+
+
+def looks_passing(error: BaseException) -> bool | None:
+    """For where no second query can be tried. None if the error is not a driver's."""
+    passing = verdict(error)
+    if passing is None and class_names(error) & {"OperationalError", "InterfaceError"}:
+        return not _is_refusal(error)
+    return passing
+
+
+def _is_refusal(error: BaseException, names: Iterable[str | None] = ()) -> bool:
+    """Whether the message shows that a server was reached, and that one side turned the other down."""
+    text = _NAMES.sub("", str(error))
+    for name in filter(None, names):
+        text = text.replace(name, "")
+    return bool(_REFUSED.search(text)) or "SSLCertVerificationError" in class_names(error)
+
+
+def _by_code(error: BaseException) -> bool | None:
     if name := getattr(error, "sqlite_errorname", None):
         return bool(name.startswith(("SQLITE_BUSY", "SQLITE_LOCKED")))
     if "mysql" in type(error).__module__.lower():
         code = getattr(error, "errno", None) or next(iter(error.args), None)
         if isinstance(code, int) and code > 0:
             return code in _PASSING_MYSQL_ERRORS
-    sqlstate = getattr(error, "sqlstate", None) or getattr(error, "pgcode", None)
-    if sqlstate and not str(sqlstate).startswith("08"):
-        return str(sqlstate).startswith(_PASSING_SQLSTATES)
-    if sqlstate or kinds & {"OperationalError", "InterfaceError", "ConnectionTimeout"}:
-        return not _REFUSED.search(_QUOTED.sub("", str(error)))
-    if "rejected SSL upgrade" in str(error):  # asyncpg makes it a ConnectionError
-        return False
-    return True if "server closed the connection" in str(error) else None
+    if (sqlstate := _sqlstate(error)) and sqlstate.startswith(_PASSING_SQLSTATES):
+        return True
+    return False if sqlstate and not sqlstate.startswith(_VAGUE_SQLSTATES) else None
 
 
-def is_regardless_of_values(error: BaseException) -> bool:
-    """Whether the query would fail with any parameters: a missing table or column, or no access."""
-    sqlstate = str(getattr(error, "sqlstate", None) or getattr(error, "pgcode", None))
-    if sqlstate.startswith("22"):  # a bad value, whose text the message quotes
-        return False
-    return sqlstate.startswith(("28", "3D", "3F", "42P01", "42S", "42703", "42501")) or bool(
-        _NOT_THERE.search(str(error))
-    )
+def _sqlstate(error: BaseException) -> str | None:
+    code = str(getattr(error, "sqlstate", None) or getattr(error, "pgcode", None))
+    return code if re.fullmatch("[0-9A-Z]{5}", code) else None
+
+
+def _had_no_reply(error: BaseException) -> bool:
+    """A driver that reports SQLSTATEs has none, or that of a connection, when no server has replied."""
+    has_codes = hasattr(error, "sqlstate") or hasattr(error, "pgcode")
+    is_operational = class_names(error) & {"OperationalError", "InterfaceError"}
+    return has_codes and bool(is_operational) and (_sqlstate(error) or "08").startswith("08")

@@ -2,11 +2,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Hashable, Sequence
+from itertools import islice
 from typing import Any
 
 from airflow_deferral_provider.sources import Answer, Condition, decode
 from airflow_deferral_provider.sources._database.base import DatabaseSource
-from airflow_deferral_provider.sources._database.hooks import HookPool
 from airflow_deferral_provider.sources._rows import cells, first_cell
 
 _FIRST_TABLE = re.compile(r"\bfrom\s+([^\s(),;]+)", re.IGNORECASE)
@@ -19,12 +19,8 @@ class SqlSource(DatabaseSource):
     It holds when the first cell is true or, with ``any_row``, when there is a row for a worker to judge.
     """
 
-    async def open(self) -> None:
-        self._pool = HookPool(self, decode(self.options.get("hook_params", {})))
-        await self._pool.open()
-
-    async def close(self) -> None:
-        await self._pool.close()
+    def hook_params(self) -> dict[str, Any]:
+        return dict(decode(self.options.get("hook_params", {})))
 
     def batch_key(self, condition: Condition) -> Hashable:
         return condition["sql"], repr(condition["parameters"])
@@ -37,7 +33,8 @@ class SqlSource(DatabaseSource):
 
     async def check_many(self, conditions: Sequence[Condition]) -> Sequence[Answer | Exception]:
         self.refuse_useless_channel(conditions[0])
-        result = await self._pool.query(conditions[0]["sql"], decode(conditions[0]["parameters"]))
+        sql, parameters = conditions[0]["sql"], decode(conditions[0]["parameters"])
+        result = await self.pool.query(sql, parameters, keep=lambda _, rows: list(islice(rows, 1)))
         return [self._conclude(condition, result.rows) for condition in conditions]
 
     def _conclude(self, condition: Condition, rows: list[Any]) -> Answer:

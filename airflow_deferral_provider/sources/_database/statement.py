@@ -3,26 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from datetime import date, datetime, time
+from decimal import Decimal
+from typing import Any
 
-from airflow_deferral_provider.sources import decode
-
-if TYPE_CHECKING:
-    from airflow_deferral_provider.sources import Condition
-
-
-def quote(name: str, template: str = '"{}"') -> str:
-    closing_mark = template[-1]
-    return template.format(name.replace(closing_mark, closing_mark * 2))
-
-
-class Dialect(NamedTuple):
-    placeholder: str
-    quotes: str
-
-    @classmethod
-    def of(cls, hook: Any) -> Dialect:
-        return cls(hook.placeholder, getattr(hook, "escape_word_format", '"{}"'))
+from airflow_deferral_provider.sources._database.dialects import Dialect
 
 
 class Statement:
@@ -31,27 +16,27 @@ class Statement:
     def __init__(self, dialect: Dialect) -> None:
         self._dialect = dialect
         self._values: list[Any] = []
-
-    @property
-    def parameters(self) -> tuple[Any, ...]:
-        return tuple(self._values)
+        self._percent = "%%" if dialect.placeholder.startswith("%") else "%"
 
     def bind(self, value: Any) -> str:
-        self._values.append(decode(value))
-        return self._dialect.placeholder.format(len(self._values))  # Oracle numbers them
+        if self._dialect.dates_as_text and isinstance(value, date | time):
+            # One with a zone is in UTC by now, which is how such text is read.
+            value = str(value.replace(tzinfo=None) if isinstance(value, datetime) else value)
+        if self._dialect.decimals_as_floats and isinstance(value, Decimal):
+            value = float(value) if Decimal(repr(float(value))) == value else value
+        self._values.append(value)
+        return self._dialect.placeholder.format(len(self._values))
 
-    def name(self, identifier: str) -> str:
-        quoted = quote(identifier, self._dialect.quotes)
-        return quoted.replace("%", "%%") if self._dialect.placeholder == "%s" else quoted
+    def name(self, *parts: str) -> str:
+        return ".".join(map(self._dialect.quote, parts)).replace("%", self._percent)
 
-    def is_in(self, alias: str, column: str, values: Iterable[Any]) -> str:
-        return f"{alias}.{self.name(column)} IN ({', '.join(map(self.bind, values))})"
+    def bind_each(self, values: Iterable[Any]) -> str:
+        return ", ".join(map(self.bind, values))
 
-    def rows_matching(self, alias: str, condition: Condition) -> str:
-        # Always with an alias: SQLite takes a bare quoted name that is no column for a string.
-        equal = [
-            f"{alias}.{self.name(column)} = {self.bind(value)}"
-            for column, value in condition["match"].items()
-        ]
-        table = ".".join(map(self.name, condition["table"]))
-        return f"FROM {table} {alias} WHERE {' AND '.join(equal) or '1 = 1'}"
+    def finish(self, text: str) -> tuple[str, Any]:
+        """The statement and its parameters, as the hook takes them."""
+        if not self._values:  # the driver then leaves "%" alone
+            return text.replace(self._percent, "%"), None
+        if "p{}" in self._dialect.placeholder:
+            return text, {f"p{n}": value for n, value in enumerate(self._values, 1)}
+        return text, tuple(self._values)

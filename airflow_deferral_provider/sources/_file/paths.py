@@ -37,9 +37,11 @@ class Walk:
     a folder that it is already inside, where glob would go round until the path is too long.
     """
 
-    def __init__(self, given_up: threading.Event | None = None) -> None:
+    def __init__(self, given_up: threading.Event | None = None, goes_on: bool = False) -> None:
+        """:param goes_on: note any error, and not only a refusal, and walk on."""
+        self._goes_on = goes_on
         self._given_up = given_up
-        self.refusal: PermissionError | None = None
+        self.refusal: OSError | None = None
 
     def expand(self, pattern: str, recursive: bool) -> Iterator[str]:
         """The paths that match. One whose last part has no wildcard may not exist."""
@@ -89,7 +91,7 @@ class Walk:
         with os.scandir(folder) as entries:
             for entry in entries:
                 if self._given_up and self._given_up.is_set():
-                    raise TimeoutError("nobody awaits this walk any more")
+                    raise RuntimeError("nobody awaits this walk any more")
                 yield entry
 
     def _is_folder(self, entry: os.DirEntry[str]) -> bool:
@@ -112,7 +114,7 @@ class Walk:
             self._note(error, path)
 
     def _note(self, error: OSError, path: str) -> None:
-        if isinstance(error, PermissionError):
+        if isinstance(error, PermissionError) or (self._goes_on and error.errno not in _NOTHING_THERE):
             if "lost+found" not in path.split(os.sep):  # only root may read that, on any volume
                 self.refusal = self.refusal or error
         elif error.errno not in _NOTHING_THERE:

@@ -5,12 +5,11 @@ import os
 import threading
 from collections import deque
 from collections.abc import Hashable, Iterator, Sequence
-from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from airflow_deferral_provider.sources import Answer, Condition, Matches, Source
-from airflow_deferral_provider.sources._file import view
-from airflow_deferral_provider.sources._file.paths import Walk, fixed_part
+from airflow_deferral_provider.sources._file import arrivals, view
+from airflow_deferral_provider.sources._file.paths import Walk
 
 if TYPE_CHECKING:
     from airflow_deferral_provider.sources import Topics
@@ -76,7 +75,10 @@ class FileSource(Source):
                     fields["for_trigger"] = {"view": view.describe(pattern)}
                 elif "view" in condition and is_foreign(pattern, condition["view"]):
                     fields["doubt"] = _FOREIGN
-                yield Matches.answer({pattern: _look(pattern, condition, Walk(given_up))}, **fields)
+                if "pick" in condition:
+                    yield arrivals.look(pattern, condition, Walk(given_up, goes_on=True))
+                else:
+                    yield _look(pattern, condition, Walk(given_up), **fields)
             except Exception as error:
                 yield error
 
@@ -93,36 +95,21 @@ class FileSource(Source):
         await Listener(self, self._base, topics).run()
 
 
-def _look(pattern: str, condition: Condition, walk: Walk) -> Matches:
-    matches = Matches(condition)
+def _look(pattern: str, condition: Condition, walk: Walk, **fields: Any) -> Answer:
+    matches, seen = Matches(condition), set[str]()
     # A file is reached twice through a link, or when "**" matches both it and its folder.
     once_each = "min_count" in condition or ("**" in pattern and condition.get("scan_all"))
-    seen: set[str] = set()
     for path in walk.expand(pattern, condition["recursive"]):
         for name, status in walk.files_at(path):
             if once_each:
                 if (real := os.path.realpath(name) if "min_count" in condition else name) in seen:
                     continue
                 seen.add(real)
-            if condition.get("itemize"):
-                _itemize(matches, name, status)
-            elif matches.add(path, name, status.st_size, status.st_mtime) and matches.need_no_more:
+            if matches.add(path, name, status.st_size, status.st_mtime) and matches.need_no_more:
                 break
         if matches.enough:
             break
-    if walk.refusal and matches.lacking:
-        # What is lacking may be in there. But one closed folder must not silence an asset watcher.
-        is_root = not os.access(fixed_part(pattern), os.R_OK | os.X_OK)
-        if is_root or not condition.get("itemize"):
-            raise walk.refusal
-    matches.listed.sort(key=lambda item: item if isinstance(item, str) else item[1]["path"])
-    return matches
-
-
-def _itemize(matches: Matches, path: str, status: os.stat_result) -> None:
-    """For an asset watcher: each file as ``[time of arrival, file]``."""
-    # A file that is moved or copied in can keep an old modification time, but not an old change time.
-    arrived = status.st_ctime
-    modified = datetime.fromtimestamp(status.st_mtime, UTC).isoformat()
-    file = {"path": path, "size": status.st_size, "last_modified": modified}
-    matches.add([arrived, file], path, status.st_size, arrived)
+    if walk.refusal and matches.lacking:  # what is lacking may be in there
+        raise walk.refusal
+    matches.listed.sort()
+    return Matches.answer({pattern: matches}, **fields)

@@ -1,9 +1,11 @@
+import tracemalloc
 from datetime import date, datetime
 from decimal import Decimal
 
 import pytest
 
 from airflow_deferral_provider._airflow.sdk import DAG
+from airflow_deferral_provider.sources._database import errors
 from airflow_deferral_provider.testing import run_sensor
 from tests import backends
 from tests.support import defer, fails, is_absent, on, succeeds, until, watch
@@ -89,7 +91,8 @@ def test_values_are_compared_as_the_column_type(backend, kind, stored, wanted, n
     [
         {"connect_timeout": 5, "keepalives_idle": 30, "cursor": "dictcursor", "sslmode": "disable"},
         {"options": "-c timezone=UTC", "application_name": "waiting"},
-        {"gssencmode": "disable", "cursor": "dictcursor"},  # beyond asyncpg, so through the hook
+        {"gssencmode": "disable", "cursor": "dictcursor"},
+        {"cursor": "namedtuplecursor"},
     ],
 )
 def test_libpq_options_in_the_connection_work(backend, extra):
@@ -167,7 +170,7 @@ async def test_the_connection_is_reused_and_holds_no_transaction(backend):
     connections, requests = backend.proxy.connections, backend.proxy.requests
     event = watch(run)
     await until(lambda: backend.proxy.requests > requests + 25)
-    assert backend.proxy.connections <= connections + 2  # asyncpg tries TLS first
+    assert backend.proxy.connections <= connections + 1
     assert not backend.execute(backend.open_transactions)
     backend.arrive()
     assert (await event)["status"] == "found"
@@ -205,3 +208,140 @@ def test_a_secret_of_several_lines_shows_in_no_message(backend, logs, secret):
     everything = str(run_sensor(sensor).error) + "".join(logs.at())
     assert "***" in everything
     assert "tell-nobody" not in everything
+
+
+@on(backends.PostgresAudit)
+@pytest.mark.parametrize(
+    ("kind", "stored", "wanted", "other"),
+    [
+        ("numeric(3, 1)", "1", 1, "1.04"),
+        ("int", "1", "1.0", 2),
+        ("real", "0.1", 0.1, 0.2),
+        ("boolean", "true", "t", False),
+        ("char(9)", "'done'", "done ", "don"),
+        ("varchar(4)", "'done'", "done", "done!"),
+        ("text", "'1'", 1, "1.0"),
+        ("ENUM", "'done'", "done", "not one of its labels"),
+    ],
+)
+def test_a_status_is_compared_as_its_columns_type(backend, mode, kind, stored, wanted, other):
+    backend.execute(f"CREATE TYPE {backend.name}_state AS ENUM ('done')")
+    backend.execute(f"ALTER TABLE {backend.name} ADD state {kind.replace('ENUM', backend.name + '_state')}")
+    backend.arrive()
+    arguments = {**mode, "status_column": "state", "failure_states": ["failed"]}
+    update = f"UPDATE {backend.name} SET state = {stored}"
+    assert succeeds(
+        backend.sensor(**arguments, success_states=[wanted]), on_wait=lambda: backend.execute(update)
+    )
+    assert is_absent(backend.sensor(**arguments, success_states=[other]))
+
+
+@on(backends.PostgresAudit)
+def test_a_success_state_that_the_column_cannot_hold_fails_at_once(backend):
+    assert "n holds integer, which 'success' is not" in fails(backend.sensor(status_column="n"))
+
+
+@on(backends.PostgresAudit, backends.PostgresSql)
+def test_libpqs_environment_and_a_list_of_hosts_work_as_for_the_hook(backend, mode, monkeypatch):
+    backend.execute(f"CREATE SCHEMA {backend.name}; ALTER TABLE {backend.name} SET SCHEMA {backend.name}")
+    monkeypatch.setenv("PGOPTIONS", f"-c search_path={backend.name}")
+    backend.redefine(host="/no/such/folder,127.0.0.1")
+    backend.check(succeeds(backend.sensor(**mode), on_wait=backend.arrive))
+
+
+@on(backends.PostgresAudit, backends.PostgresSql)
+def test_a_unix_socket_that_is_down_is_an_outage_whatever_its_name(backend, tmp_path):
+    backend.redefine(host=str(tmp_path / "password authentication"))
+    assert "gives no answer" in fails(backend.sensor(timeout=0))
+
+
+@pytest.mark.parametrize(
+    ("message", "passing"),
+    [
+        ('could not translate host name "authentication.example" to address', True),
+        ("Adaptive Server is unavailable or does not exist (authentication.example)", True),
+        ("Max retries exceeded with url: /oauth/token", True),
+        ('password authentication failed for user "x"', False),
+        ('database "x" does not exist', False),
+    ],
+)
+def test_names_in_a_message_do_not_make_it_a_refusal(message, passing):
+    error = type("OperationalError", (Exception,), {"__module__": "driver"})(message)
+    assert errors.is_outage(error, ["authentication.example"]) is passing
+
+
+SERIES = {
+    backends.PostgresSql: "SELECT n, repeat('x', 200) FROM generate_series(1, {}) n",
+    backends.MariaSql: "SELECT seq AS n, repeat('x', 200) FROM seq_1_to_{}",
+    backends.SqliteSql: "WITH RECURSIVE c(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM c WHERE n < {}) "
+    "SELECT n, hex(zeroblob(100)) FROM c",
+}
+
+
+@on(*SQL)
+def test_only_the_first_row_is_kept(backend):
+    if backend.proxy:  # which runs in this process, and buffers
+        backend.redefine(port=backend.server.port)
+
+    def first_of(rows):
+        sql = f"{SERIES[type(backend)].format(rows)} ORDER BY n DESC -- the newest"
+        return succeeds(backend.sensor(sql=sql, parameters=None))
+
+    assert [first_of(rows) for rows in (1, 1000, 1001)] == [1, 1000, 1001]
+    tracemalloc.start()
+    try:
+        assert first_of(100_000) == 100_000
+        assert tracemalloc.get_traced_memory()[1] < 5e6  # of 30 MB
+    finally:
+        tracemalloc.stop()
+
+
+@on(backends.PostgresSql)
+def test_postgres_does_not_send_the_rest_of_a_huge_result(backend, mode):
+    """The driver's own buffer is not Python's memory. This result has a hundred gigabytes."""
+    sql = f"SELECT n, repeat('x', 100), generate_series(1, 1000000000) FROM {backend.name}"
+    assert succeeds(backend.sensor(**mode, sql=sql, parameters=None), on_wait=backend.arrive) == 7
+
+
+@on(backends.PostgresSql)
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "WITH w AS (UPDATE {} SET n = n + 1 RETURNING n) SELECT n FROM w",
+        "UPDATE {} SET n = n + 1 RETURNING n",
+    ],
+)
+def test_a_statement_that_writes_runs_once(backend, sql):
+    backend.arrive()
+    assert succeeds(backend.sensor(sql=sql.format(backend.name), parameters=None)) == 8
+
+
+@on(backends.PostgresAudit, backends.SqliteAudit)
+def test_a_percent_sign_in_a_name(backend):
+    backend.execute(f'''CREATE TABLE "{backend.name}%s" AS SELECT 1 AS "100%", 'success' AS status''')
+    sensor = backend.sensor(audit_table=f"{backend.name}%s", match={"100%": 1}, order_by="100%")
+    assert succeeds(sensor) == {"100%": 1, "status": "success"}
+
+
+@on(backends.PostgresSql, backends.PostgresAudit)
+async def test_a_hook_that_changes_its_connection_works_round_after_round(backend, monkeypatch):
+    """Up to amazon 9.25, Redshift's does with `iam`."""
+    import redshift_connector
+    from airflow.providers.amazon.aws.hooks.redshift_sql import RedshiftSQLHook
+
+    logins = []
+
+    def token(hook, connection):
+        logins.append(connection.login)
+        connection.login = f"IAM:{connection.login}"
+        return connection.login, "token", backend.server.port
+
+    monkeypatch.setattr(RedshiftSQLHook, "get_iam_token", token)
+    monkeypatch.setattr(redshift_connector, "connect", lambda **_: backend.server.connect())
+    backend.redefine(conn_type="redshift", extra={"iam": True})
+    run = defer(backend.sensor())
+    event = watch(run)
+    await until(lambda: len(logins) > 6)
+    backend.arrive()
+    backend.check(run.resume(await event).value)
+    assert set(logins) == {backend.server.login}

@@ -4,6 +4,8 @@ import logging
 import os
 import pkgutil
 import threading
+import time
+import tracemalloc
 from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 
@@ -13,7 +15,7 @@ from airflow_deferral_provider import triggers
 from airflow_deferral_provider._runtime import arrivals
 from airflow_deferral_provider.triggers.arrivals import ArrivalTrigger
 from tests import backends
-from tests.support import on, until
+from tests.support import arrivals_in, on, until
 from tests.versions import AIRFLOW
 
 STORES = [backends.Minio, backends.File, backends.PostgresAudit, backends.SqliteAudit, backends.MariaAudit]
@@ -83,7 +85,7 @@ class Scene:
         await asyncio.gather(self.task, return_exceptions=True)
 
     async def saved(self, count):
-        await until(lambda: len(json.loads(next(iter(self.store.values())))["seen"]) == count)
+        await until(lambda: arrivals_in(json.loads(next(iter(self.store.values())))) == count)
 
 
 @pytest.fixture
@@ -128,11 +130,7 @@ async def test_the_cursor_is_saved_after_the_event_and_only_successes_count(back
 
 @pytest.mark.airflow_3_3
 @on(backends.Minio, backends.PostgresAudit)
-async def test_an_outage_neither_ends_the_watcher_nor_repeats_its_warning(backend, scene, monkeypatch):
-    log = logging.Logger("watcher")
-    monkeypatch.setattr(log, "warning", lambda *arguments: warnings.append(arguments))
-    monkeypatch.setattr(ArrivalTrigger, "log", log)
-    warnings = []
+async def test_an_outage_neither_ends_the_watcher_nor_repeats_its_warning(backend, scene, warnings):
     await scene.start()
     with backend.proxy.failing("refuse"):
         before = backend.proxy.connections
@@ -184,3 +182,179 @@ async def test_a_key_that_ends_in_a_slash_means_what_is_under_it(backend, scene)
     backend.put("inn/other")
     scene.add("deep/new")
     await until(lambda: scene.events == ["new"])
+
+
+@pytest.fixture
+def warnings(monkeypatch):
+    log, lines = logging.Logger("watcher"), []
+    monkeypatch.setattr(log, "warning", lambda text, *values: lines.append(text % values))
+    monkeypatch.setattr(ArrivalTrigger, "log", log)
+    return lines
+
+
+@pytest.mark.airflow_3_3
+@on(*STORES)
+async def test_a_backlog_of_many_pages_is_worked_off_oldest_first(backend, scene, monkeypatch):
+    monkeypatch.setattr(arrivals, "PAGE", 4)
+    for n in range(9):
+        scene.add(f"there{n}")
+    await scene.start()
+    await scene.stop()
+    names = [f"{n:02}" for n in range(23)]
+    for n, name in enumerate(names):
+        scene.add(name, age=3000 - 100 * n)
+    await scene.start()
+    await until(lambda: len(scene.events) >= len(names))
+    scene.add("last")
+    await until(lambda: "last" in scene.events)
+    assert sorted(scene.events) == [*names, "last"]
+    assert not scene.is_table or scene.events == [*names, "last"]  # the others' times may be equal
+
+
+@pytest.mark.airflow_3_3
+@on(backends.Minio)
+async def test_a_pattern_that_matches_nothing_does_not_hide_the_others(backend, scene):
+    keys = [f"s3://{backend.name}/{folder}/*" for folder in ("empty", "in")]
+    conn_id = backend.arguments["aws_conn_id"]
+    scene.trigger = lambda: triggers.NewS3ObjectTrigger(
+        bucket_key=keys, aws_conn_id=conn_id, poke_interval=0.1
+    )
+    await scene.start()
+    scene.add("new")
+    await until(lambda: scene.events == ["new"])
+
+
+async def outlive_lookback(scene, monkeypatch):
+    """Starts a watcher for which all that is there now is older than its lookback."""
+    monkeypatch.setattr("airflow_deferral_provider._contract.cursor._STEP", 0.001)
+    where = {"filepath": "in", "fs_conn_id": scene.backend.arguments["fs_conn_id"]}
+    scene.trigger = lambda: triggers.NewFileTrigger(**where, poke_interval=0.1, lookback=0.2)
+    too_old_from = time.time() + 0.25
+    await until(lambda: time.time() > too_old_from)
+    await scene.start()
+
+
+async def fired(scene, *expected):
+    """Exactly these have fired, since a file that arrives after them would fire after any repeat."""
+    await until(lambda: len(scene.events) >= len(expected))
+    scene.add("last")
+    await until(lambda: "last" in scene.events)
+    assert sorted(scene.events) == sorted([*expected, "last"])
+
+
+@pytest.mark.airflow_3_3
+@on(backends.File)
+@pytest.mark.parametrize("page", [2, 100])
+@pytest.mark.parametrize("target", ["new", "replaced", "while stopped"])
+async def test_an_old_folder_that_is_renamed_in_fires_each_file_once(
+    backend, scene, monkeypatch, page, target
+):
+    monkeypatch.setattr(arrivals, "PAGE", page)
+    for name in (
+        "in/kept/old",
+        "in/replaced/deep/gone",
+        "ready/a",
+        "ready/b",
+        "ready/deep/c",
+        "ready/deep/d",
+    ):
+        backend.put(name)
+    await outlive_lookback(scene, monkeypatch)
+    if target == "while stopped":
+        await scene.stop()
+    os.rename(backend.folder / "in/replaced", backend.folder / "retired")
+    os.rename(backend.folder / "ready", backend.folder / "in" / target)
+    if target == "while stopped":
+        await scene.start()
+    await fired(scene, *"abcd")
+
+
+@pytest.mark.airflow_3_3
+@on(backends.File)
+async def test_old_files_do_not_fire_when_their_folder_changes(backend, scene, monkeypatch):
+    backend.put("in/kept/old")
+    await outlive_lookback(scene, monkeypatch)
+    os.utime(backend.folder / "in/kept", (0, 0))  # as rsync does
+    scene.add("kept/new")
+    await fired(scene, "new")
+
+
+@pytest.mark.airflow_3_3
+@on(backends.File)
+async def test_a_new_link_to_an_old_file_fires(backend, scene, monkeypatch):
+    backend.put("in/there")
+    backend.put("archive/old")
+    await outlive_lookback(scene, monkeypatch)
+    (backend.folder / "in/link").symlink_to("../archive/old")
+    await fired(scene, "link")
+
+
+@pytest.mark.airflow_3_3
+@on(backends.File)
+async def test_a_file_replaced_by_one_of_the_same_size_and_time_fires(backend, scene):
+    scene.add("same")
+    await scene.start()
+    scene.add("same")
+    await fired(scene, "same")
+
+
+@pytest.mark.airflow_3_3
+@on(backends.File)
+async def test_bad_links_silence_nothing(backend, scene, warnings):
+    scene.add("there")
+    for name, target in {"self": "self", "nowhere": "missing", "long": "x" * 300, "up": ".."}.items():
+        (backend.folder / "in" / name).symlink_to(target)
+    await scene.start()
+    await fired(scene)
+    [warning] = warnings
+    assert "in/long" in warning
+
+
+@pytest.mark.airflow_3_3
+@on(backends.SqliteAudit, backends.PostgresAudit)
+async def test_bad_rows_silence_nothing(backend, scene, warnings):
+    table = f"{backend.name}_log"
+    backend.execute(f"ALTER TABLE {table} ADD valid_to date")
+    await scene.start()
+    odd = "CAST(x'ff' AS text)" if isinstance(backend, backends.OnSqlite) else "'infinity'"
+    backend.execute(f"INSERT INTO {table} VALUES ('odd', 'success', CURRENT_TIMESTAMP, {odd})")
+    backend.execute(f"INSERT INTO {table} VALUES ('undated', 'success', 'infinity', NULL)")
+    await until(lambda: warnings)
+    backend.execute(f"INSERT INTO {table} VALUES ('good', 'success', CURRENT_TIMESTAMP, NULL)")
+    await until(lambda: sorted(scene.events) == ["good", "odd"])
+    assert warnings == ["The watcher goes on, but it passes over rows whose at is not a timestamp."]
+
+
+@pytest.mark.airflow_3_3
+@on(backends.PostgresAudit)
+@pytest.mark.parametrize("kind", ["timestamp", "timestamptz"])
+@pytest.mark.parametrize("zone", ["Pacific/Kiritimati", "America/Adak"])
+async def test_rows_outside_lookback_stay_on_the_server_whatever_its_zone(backend, scene, kind, zone):
+    table = f"{backend.name}_log"
+    backend.redefine(extra={"options": f"-c timezone={zone}"})
+    backend.execute(f"ALTER TABLE {table} ALTER at TYPE {kind}")
+    backend.execute(
+        f"INSERT INTO {table} SELECT n, 'success', now() - interval '62 min' FROM generate_series(1, 20000) n"
+    )
+    await scene.start()
+    scene.add("late", age=3500)
+    await until(lambda: scene.events == ["late"])
+    assert backend.proxy.bytes_returned < 100_000
+
+
+@pytest.mark.airflow_3_3
+@on(backends.SqliteAudit)
+async def test_rows_outside_lookback_take_no_memory_where_times_are_text(backend, scene):
+    backend.execute(
+        "WITH RECURSIVE c(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM c WHERE n < 5000) "
+        f"INSERT INTO {backend.name}_log "
+        "SELECT hex(randomblob(5000)), 'success', datetime('now', '-2 hours') FROM c"
+    )
+    await scene.start()
+    tracemalloc.start()
+    try:
+        scene.add("new")
+        await until(lambda: scene.events == ["new"])
+        assert tracemalloc.get_traced_memory()[1] < 30e6  # of 50 MB
+    finally:
+        tracemalloc.stop()

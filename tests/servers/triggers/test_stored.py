@@ -63,8 +63,10 @@ def test_a_stored_watcher_finds_its_cursor_and_repeats_nothing(watcher):
     trigger = pkgutil.resolve_name(watcher["trigger"][0])(**watcher["trigger"][1])
     assert trigger._cursor_key == watcher["key"]
     old = trigger._arrival(watcher["announced"])
-    new = Arrival(old.time, "another", {})
-    assert Cursor.load(watcher["cursor"]).take([old, new], old.time, trigger.lookback) == [new]
+    cursor = Cursor.load(watcher["cursor"])
+    for loaded in cursor, Cursor.load(json.loads(json.dumps(cursor.dump()))):
+        assert loaded.pick(old) is None
+        assert loaded.pick(Arrival(old.time, {"another": 1}))
 
 
 def test_every_trigger_has_a_stored_form():
