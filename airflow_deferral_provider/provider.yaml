@@ -28,8 +28,10 @@ sensors:
       - airflow_deferral_provider.sensors.base
       - airflow_deferral_provider.sensors.check
       - airflow_deferral_provider.sensors.date_time
+      - airflow_deferral_provider.sensors.external_task
       - airflow_deferral_provider.sensors.file
       - airflow_deferral_provider.sensors.matching
+      - airflow_deferral_provider.sensors.time
 
 operators:
   - integration-name: HTTP
@@ -52,6 +54,7 @@ triggers:
       - airflow_deferral_provider.triggers.base
       - airflow_deferral_provider.triggers.check
       - airflow_deferral_provider.triggers.date_time
+      - airflow_deferral_provider.triggers.external_task
       - airflow_deferral_provider.triggers.file
 
 cli:

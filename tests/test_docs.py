@@ -47,9 +47,10 @@ def test_code_in_the_docs_builds_valid_conditions(block, built):
         exec("from airflow_deferral_provider.sensors import *\n" + block, {"__name__": "example"})
     assert built or "def test_" in block
     for sensor in built:
-        sensor.render_template_fields(
-            {"ds": "2024-01-31", "data_interval_end": datetime(2024, 2, 1, tzinfo=UTC)}
-        )
+        end = datetime(2024, 2, 1, tzinfo=UTC)
+        context = {"ds": "2024-01-31", "logical_date": end, "data_interval_end": end}
+        sensor.render_template_fields(context)
+        sensor.read_context(context, end)
         assert is_plain(sensor.condition())
 
 

@@ -33,13 +33,14 @@ OPTIONAL = [
 PUBLIC = {
     "": ["__version__", "get_provider_info"],
     ".sensors": [
-        "AuditTableSensor", "BaseDeferrableSensor", "CheckSensor", "DateTimeSensor", "FileSensor",
-        "HttpSensor", "MatchingSensor", "ObjectStorageSensor", "RedisKeySensor", "S3KeySensor", "SqlSensor",
+        "AuditTableSensor", "BaseDeferrableSensor", "CheckSensor", "DateTimeSensor", "ExternalTaskSensor",
+        "FileSensor", "HttpSensor", "MatchingSensor", "ObjectStorageSensor", "RedisKeySensor", "S3KeySensor",
+        "SqlSensor", "TimeDeltaSensor", "TimeSensor",
     ],
     ".operators": ["HttpJobOperator"],
     ".triggers": [
-        "AuditTableTrigger", "CheckTrigger", "DateTimeTrigger", "FileTrigger", "HttpTrigger",
-        "NewAuditRowTrigger", "NewFileTrigger", "NewS3ObjectTrigger", "ObjectStorageTrigger",
+        "AuditTableTrigger", "CheckTrigger", "DateTimeTrigger", "ExternalTaskTrigger", "FileTrigger",
+        "HttpTrigger", "NewAuditRowTrigger", "NewFileTrigger", "NewS3ObjectTrigger", "ObjectStorageTrigger",
         "RedisKeyTrigger", "S3KeyTrigger", "SourceTrigger", "SqlTrigger",
     ],
     ".cli": ["airflow_commands", "main"],
@@ -154,6 +155,7 @@ def test_a_dag_file_loads_no_source_trigger_or_client():
     loaded = python(f"import sys, {NAME}.sensors; print(*sys.modules)").split()
     assert f"{NAME}.sensors.s3" in loaded
     heavy = (f"{NAME}._runtime", f"{NAME}.triggers", "aiobotocore", "botocore", "aiohttp", "watchfiles")
+    heavy += (f"{NAME}._airflow.external_task",)
     heavy += tuple(
         f"{NAME}.sources._{name}" for name in ("source", "s3", "redis", "http", "file", "database")
     )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import pkgutil
 from typing import Any
 
 from airflow_deferral_provider._airflow.sdk import IS_AIRFLOW_2
@@ -19,10 +18,3 @@ def deferrable_argument(operator: Any) -> bool | None:
         return bool(operator.deferrable)
     # Not getattr: on other operators, _defer is a method.
     return bool(operator._defer) if "_defer" in vars(operator) else None
-
-
-def scheduler_timetable(dag: Any) -> Any:
-    """From Airflow 3.2, a DAG's own timetable only describes the one that computes dates."""
-    if hasattr(dag.timetable, "next_dagrun_info"):
-        return dag.timetable
-    return pkgutil.resolve_name("airflow.serialization.encoders:coerce_to_core_timetable")(dag.timetable)

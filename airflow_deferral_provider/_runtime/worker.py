@@ -127,7 +127,12 @@ class WorkerRun:
         self._state = state
         if state.started_work:
             self._work = "running"
+        with suppress(Exception):  # only for the description: a poke meets the error again
+            self._read_context(self._context)
         self._refresh_rules()
+
+    def _read_context(self, context: Any) -> None:
+        self.sensor.read_context(context, datetime.fromtimestamp(self._state.started_at, UTC))
 
     def _refresh_rules(self) -> None:
         settings = self._here.load_settings()
@@ -140,6 +145,7 @@ class WorkerRun:
         )
 
     def _wait(self, event: events.Event | None) -> Step | Handover:
+        said = ""
         while not (too_late := worker.before_poke(self._rules, self._state, self._clock.time())):
             last = self._look()
             if last.poke.answer and last.poke.answer.state == "failed":
@@ -147,6 +153,9 @@ class WorkerRun:
             now = self._clock.time()
             self._state, step, notices = worker.after_poke(self._rules, self._state, event, last.poke, now)
             self._log(notices, last.poke.error)
+            if (answer := last.poke.answer) and answer.state == "not_yet" and answer.note not in ("", said):
+                said = answer.note
+                self.sensor.log.info("Not yet: %s.", said)
             if isinstance(step, Defer):
                 return self._hand_over(event, last)
             if not isinstance(step, Sleep):
@@ -167,6 +176,10 @@ class WorkerRun:
         return Look(poke, obstacle=troubles.overridden(type(self.sensor).__name__, "poke"))
 
     def _ask(self, context: Any) -> Look:
+        try:
+            self._read_context(context)
+        except Exception as error:
+            return Look(with_error(Poke(), error))
         if obstacle := self._start_work():
             return obstacle
         self._refresh_rules()

@@ -1,5 +1,8 @@
 """Sensors that poke once on a worker, then leave the wait to the triggerer."""
 
+import pkgutil
+from typing import TYPE_CHECKING, Any
+
 from airflow_deferral_provider.sensors.audit_table import AuditTableSensor
 from airflow_deferral_provider.sensors.base import BaseDeferrableSensor
 from airflow_deferral_provider.sensors.check import CheckSensor
@@ -11,12 +14,17 @@ from airflow_deferral_provider.sensors.object_storage import ObjectStorageSensor
 from airflow_deferral_provider.sensors.redis import RedisKeySensor
 from airflow_deferral_provider.sensors.s3 import S3KeySensor
 from airflow_deferral_provider.sensors.sql import SqlSensor
+from airflow_deferral_provider.sensors.time import TimeDeltaSensor, TimeSensor
+
+if TYPE_CHECKING:
+    from airflow_deferral_provider.sensors.external_task import ExternalTaskSensor
 
 __all__ = [
     "AuditTableSensor",
     "BaseDeferrableSensor",
     "CheckSensor",
     "DateTimeSensor",
+    "ExternalTaskSensor",
     "FileSensor",
     "HttpSensor",
     "MatchingSensor",
@@ -24,4 +32,13 @@ __all__ = [
     "RedisKeySensor",
     "S3KeySensor",
     "SqlSensor",
+    "TimeDeltaSensor",
+    "TimeSensor",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name != "ExternalTaskSensor":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    # It loads the official sensor and with that Airflow's models, which other DAG files need not pay for.
+    return pkgutil.resolve_name(f"{__name__}.external_task:{name}")

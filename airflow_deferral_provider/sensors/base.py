@@ -3,7 +3,7 @@ from __future__ import annotations
 import inspect
 import json
 from collections.abc import Callable, Mapping
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -64,6 +64,13 @@ class BaseDeferrableSensor(BaseSensorOperator):
     def describe(self) -> str:
         """What is awaited, for logs and errors: "Waiting for ..."."""
         return json.dumps(masked(self.condition()), default=str, ensure_ascii=False)
+
+    def read_context(self, context: Context, started_at: datetime) -> None:
+        """
+        Take what the condition needs from the task's context. It is called on a worker, before each poke.
+
+        :param started_at: when the try began, which stays the same on every resume.
+        """
 
     def answer_judge(self) -> Callable[[Answer, Context], Any] | None:
         """

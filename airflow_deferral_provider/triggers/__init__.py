@@ -5,6 +5,7 @@ from airflow_deferral_provider.triggers.audit_table import AuditTableTrigger
 from airflow_deferral_provider.triggers.base import SourceTrigger
 from airflow_deferral_provider.triggers.check import CheckTrigger
 from airflow_deferral_provider.triggers.date_time import DateTimeTrigger
+from airflow_deferral_provider.triggers.external_task import ExternalTaskTrigger
 from airflow_deferral_provider.triggers.file import FileTrigger
 from airflow_deferral_provider.triggers.http import HttpTrigger
 from airflow_deferral_provider.triggers.object_storage import ObjectStorageTrigger
@@ -16,6 +17,7 @@ __all__ = [
     "AuditTableTrigger",
     "CheckTrigger",
     "DateTimeTrigger",
+    "ExternalTaskTrigger",
     "FileTrigger",
     "HttpTrigger",
     "NewAuditRowTrigger",

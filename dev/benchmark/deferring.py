@@ -1,6 +1,6 @@
 """Fill a metadata database with deferred tasks, far faster than workers could defer them.
 
-Usage: python -m dev.benchmark.deferring SIDE SCENARIO RUN WAITS CONNECTION
+Usage: python -m dev.benchmark.deferring SIDE SCENARIO RUN WAITS [CONNECTION]
 """
 
 import json
@@ -23,10 +23,12 @@ SELECT copy.* FROM task_instance original, trigger, jsonb_populate_record(origin
 """
 
 
-def main(side: str, scenario: str, run: str, waits: str, connection: str) -> None:
-    fields = json.loads(connection)
+def main(side: str, scenario: str, run: str, waits: str, connection: str = "{}") -> None:
     with create_session() as session:
-        session.add(Connection(scenario.replace("-", "_"), **fields | {"extra": json.dumps(fields["extra"])}))
+        if fields := json.loads(connection):
+            session.add(
+                Connection(scenario.replace("-", "_"), **fields | {"extra": json.dumps(fields["extra"])})
+            )
         for index in range(int(waits)):
             row = Trigger(*build(side, scenario, run, index).serialize())
             row.id = index + 1

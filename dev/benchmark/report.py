@@ -54,6 +54,10 @@ def write() -> None:
     if "triggerer/idle/10000" in results:
         verdicts = _table(TARGET_COLUMNS, targets.triggerer(results))
         page = _fill(page, "triggerer", _triggerer(results), verdicts, results)
+    if "external/idle" in results:
+        page = _fill(
+            page, "external", _external(results), _table(TARGET_COLUMNS, targets.external(results)), results
+        )
     PAGE.write_text(page)
     progress(f"{PAGE.relative_to(ROOT)} shows {page.count('**MISSED**')} missed targets")
 
@@ -79,6 +83,21 @@ def _triggerer(results: Results) -> str:
         for key, title in TRIGGERER_ROWS.items()
     )
     return _table(["", *TRIGGERER_COLUMNS.values()], rows)
+
+
+def _external(results: Results) -> str:
+    titles = {"idle": "Triggers that only sleep", "ours": "**Ours**", "official": "Official, deferred"}
+    rows = [
+        [
+            title,
+            number(figure(results, f"external/{side}", "cpu_per_interval")),
+            number(targets.above_idle(results, side)),
+        ]
+        for side, title in titles.items()
+    ]
+    rescheduled = number(figure(results, "external/reschedule", "cpu_per_interval"))
+    rows.append(["Official, in reschedule mode (scaled up from 20 waits)", "-", rescheduled])
+    return _table(["1,000 waits", "CPU-seconds a minute", "Above idle"], rows)
 
 
 def _draw(results: Results) -> None:

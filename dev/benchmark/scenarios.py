@@ -1,6 +1,13 @@
 """What the waits of each scenario wait for. `run` keeps one measurement's data from the next."""
 
+from datetime import UTC, datetime
+
 INTERVAL = 5
+
+# Waits on other DAGs: one for each task of each upstream DAG.
+UPSTREAM_DAGS, UPSTREAM_TASKS = 20, 50
+EXTERNAL_INTERVAL = 60
+EXTERNAL_DATE = datetime(2026, 2, 14, tzinfo=UTC)
 
 TITLES = {
     "s3-prefix": "S3 keys under one prefix",

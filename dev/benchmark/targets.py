@@ -85,6 +85,17 @@ def triggerer(results: Results) -> Iterator[Row]:
         yield _row(f"{title}: connection look-ups", figure(results, name, "look_ups"), at_most=1)
 
 
+def above_idle(results: Results, side: str) -> float:
+    busy, idle = (figure(results, f"external/{name}", "cpu_per_interval") for name in (side, "idle"))
+    return busy - idle
+
+
+def external(results: Results) -> Iterator[Row]:
+    # Less than a tenth of a second is lost in the noise of the idle run.
+    ratio = above_idle(results, "official") / max(above_idle(results, "ours"), 0.1)
+    yield _row("Official CPU above idle over ours", ratio, TIMES, at_least=25)
+
+
 def _row(
     what: str, value: float, unit: str = "", at_least: float = -math.inf, at_most: float = math.inf
 ) -> Row:

@@ -75,7 +75,7 @@ def _measure(
             woken = dict(airflow.db.query(WOKEN))
             return [woken[index] - at if index in woken else None for index, at in met.items()]
 
-        figures = _take_over(airflow, waits, limit)
+        figures = take_over(airflow, waits, limit)
         progress(f"  {figures['started']} triggers have started")
         time.sleep(2 * INTERVAL)
         figures |= _window(airflow, arguments.window)
@@ -97,7 +97,7 @@ def _measure(
         return figures
 
 
-def _take_over(airflow: Airflow, waits: int, limit: float) -> Figures:
+def take_over(airflow: Airflow, waits: int, limit: float) -> Figures:
     scans = airflow.db.query(LOOK_UPS)[0][0]
     airflow.start("triggerer")
     began, started = time.monotonic(), 0

@@ -5,12 +5,14 @@ import os
 from airflow.triggers.base import BaseTrigger
 
 from .idle import IdleTrigger
-from .scenarios import INTERVAL, target
+from .scenarios import EXTERNAL_DATE, EXTERNAL_INTERVAL, INTERVAL, UPSTREAM_TASKS, target
 
 MIXED = ("s3-prefix", "audit", "sql", "redis", "files")
 
 
 def build(side: str, scenario: str, run: str, index: int) -> BaseTrigger:
+    if scenario == "external":
+        return _on_another_dag(side, index)
     if side == "idle":
         return IdleTrigger(INTERVAL)
     if scenario == "mixed":
@@ -55,6 +57,28 @@ def _official(scenario: str, conn_id: str, name: str) -> BaseTrigger:
     from airflow.providers.amazon.aws.triggers.s3 import S3KeyTrigger
 
     return S3KeyTrigger(scenario, name, aws_conn_id=conn_id, poke_interval=INTERVAL)
+
+
+def _on_another_dag(side: str, index: int) -> BaseTrigger:
+    from airflow.providers.standard.triggers.external_task import WorkflowTrigger
+
+    from airflow_deferral_provider import sensors, triggers
+
+    dag, task = divmod(index, UPSTREAM_TASKS)
+    awaited = {
+        "external_dag_id": f"upstream_{dag}",
+        "external_task_ids": [f"task_{task}"],
+        "allowed_states": ["success"],
+    }
+    if side == "idle":
+        return IdleTrigger(EXTERNAL_INTERVAL)
+    if side == "official":
+        return WorkflowTrigger(**awaited, logical_dates=[EXTERNAL_DATE], poke_interval=EXTERNAL_INTERVAL)
+    sensor = sensors.ExternalTaskSensor(task_id="x", **awaited)
+    sensor.read_context({"logical_date": EXTERNAL_DATE}, EXTERNAL_DATE)
+    return triggers.ExternalTaskTrigger(
+        condition=sensor.condition(), poke_interval=EXTERNAL_INTERVAL, confirm=True
+    )
 
 
 def _sql(job: str) -> str:

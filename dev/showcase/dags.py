@@ -9,6 +9,15 @@ with DAG("optional_file"):
     FileSensor(task_id="never_comes", filepath="extra.csv", timeout=25, soft_fail=True, deferrable=True)
 
 
+with DAG("ingest"):
+
+    @task
+    def finalise() -> None:
+        """The example wait_for_other_dag waits for this."""
+
+    finalise()
+
+
 @task
 def publish(key: str) -> None:
     RedisHook().get_conn().set(key, "done")

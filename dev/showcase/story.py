@@ -33,6 +33,7 @@ EXAMPLES = {
     "run_http_job": "report",
     "wait_for_object_storage": "both_regions",
     "wait_for_check": "marker",
+    "wait_for_other_dag": "ingest_finalised",
 }
 SIXTEEN = [f"wait_{number:02}" for number in range(SLOTS)]
 DEADLOCK_SECONDS = 8
@@ -103,6 +104,9 @@ class Demo:
             runs[dag_id].wait("deferred", task_id)
         say(f"All {len(runs)} tasks have deferred. {self.slots()}. Now the data arrives")
         self.deliver(date.date().isoformat())
+        say("The DAG ingest has its run of 05:00, which wait_for_other_dag is waiting for")
+        five = (date - timedelta(hours=5)).replace(hour=5, minute=0, second=0, microsecond=0)
+        self.board.add(self.airflow.trigger("ingest", logical_date=five)["ingest"], "finalise", RUNS)
         for run in runs.values():
             run.finish()
 

@@ -11,7 +11,7 @@ from airflow import settings
 
 from airflow_deferral_provider.cli import main
 from airflow_deferral_provider.cli._audit.antichain import heaviest
-from tests.versions import STANDARD
+from tests.versions import AIRFLOW, STANDARD
 
 HEADER = f"""\
 from datetime import UTC, date, datetime, time, timedelta
@@ -22,7 +22,7 @@ from airflow.providers.http.sensors.http import HttpSensor as OfficialHttp
 from {STANDARD}.operators.empty import EmptyOperator
 from {STANDARD}.operators.trigger_dagrun import TriggerDagRunOperator
 from {STANDARD}.sensors.date_time import DateTimeSensorAsync
-from {STANDARD}.sensors.external_task import ExternalTaskSensor
+from {STANDARD}.sensors.external_task import ExternalTaskSensor as OfficialExternal
 from {STANDARD}.sensors.python import PythonSensor
 from airflow_deferral_provider.operators import HttpJobOperator
 from airflow_deferral_provider.sensors import *
@@ -254,12 +254,69 @@ def test_the_heaviest_antichain_against_brute_force():
         ("timedelta(days=1), catchup=True", "'0 1 * * *'", "", "timedelta(hours=1)"),
     ],
 )
-def test_never_matches(found, theirs, ours, arguments, expected):
+@pytest.mark.parametrize("kind", ["OfficialExternal", "ExternalTaskSensor"])
+def test_never_matches(found, kind, theirs, ours, arguments, expected):
     code = dag("EmptyOperator(task_id='load')", f"schedule={theirs}", "up")
-    code += dag(f"ExternalTaskSensor(task_id='t', external_dag_id='up', {arguments})", f"schedule={ours}")
+    code += dag(f"{kind}(task_id='t', external_dag_id='up', {arguments})", f"schedule={ours}")
     texts = [each["message"] + each["cure"] for each in found(code, rule="never-matches")]
     assert [expected in text and "asset" in text for text in texts if expected] == [True] * len(texts)
     assert len(texts) == bool(expected)
+
+
+@pytest.mark.parametrize(
+    ("schedule", "expected"),
+    [
+        ("'0 2 * * *'", []),
+        ("'0 3 * * *'", ["03:00 UTC, and up has none."]),
+        ("'0 2,3 * * *', external_window=timedelta(1)", ["03:00 UTC, and up has none."]),
+    ],
+)
+def test_external_schedule_must_be_the_upstreams(found, schedule, expected):
+    code = dag("EmptyOperator(task_id='load')", "schedule='0 2 * * *'", "up")
+    code += dag(
+        f"ExternalTaskSensor(task_id='t', external_dag_id='up', external_schedule={schedule}, **OK)",
+        "schedule='@daily'",
+    )
+    assert [each["message"][-27:] for each in found(code)] == expected
+
+
+UPSTREAM = """
+EmptyOperator(task_id='a'); EmptyOperator(task_id='b')
+task(lambda x: x).override(task_id='mapped').expand(x=[1, 2])
+@task_group
+def g(x): EmptyOperator(task_id='c')
+g.expand(x=[1, 2])
+"""
+
+
+@pytest.mark.parametrize(
+    ("arguments", "on_2", "on_3"),
+    [
+        ("external_task_ids=['a', 'b']", None, None),
+        ("external_task_id='a', failed_states=['failed']", "ignores failed_states", None),
+        ("external_task_id='a', timeout=60", "ignores timeout", None),
+        ("external_task_ids=['a', 'b'], failed_states=['failed']", "ignores", "once all of its tasks"),
+        ("external_task_group_id='g', skipped_states=['skipped']", "ignores", "every task of the group"),
+        ("external_task_id='mapped'", "mapped task mapped", "mapped task mapped"),
+        ("external_task_id='g.c'", "mapped task g.c", "mapped task g.c"),
+    ],
+)
+def test_the_official_sensor_is_an_error_where_deferring_makes_it_wrong(found, arguments, on_2, on_3):
+    calls = [("OfficialExternal", True), ("OfficialExternal", False), ("ExternalTaskSensor", True)]
+    body = "\n".join(
+        f"{kind}(task_id='t{n}', external_dag_id='up', deferrable={deferrable}, {arguments})"
+        for n, (kind, deferrable) in enumerate(calls)
+    )
+    findings = found(dag(UPSTREAM, name="up") + dag(body))
+    expected = on_3 if AIRFLOW >= (3, 0) else on_2
+    errors = [
+        (each["task"], each["rule"], expected in each["message"])
+        for each in findings
+        if each["level"] == "error"
+    ]
+    assert errors == [("t0", "wrong-when-deferred", True)] * bool(expected)
+    [holding] = [each for each in findings if each["rule"] == "holds-slot"]
+    assert "from airflow_deferral_provider.sensors" in holding["cure"]
 
 
 def test_a_missing_upstream_is_not_blamed_if_its_file_failed(audit, tmp_path):

@@ -81,6 +81,31 @@ def test_rewrites_and_then_changes_nothing(before, after, line_end):
     assert rewrite(after, imports_only=False) == (after, [], [])
 
 
+@pytest.mark.parametrize(
+    ("module", "name", "arguments"),
+    [
+        ("airflow.sensors.external_task", "ExternalTaskSensor", "failed_states=[], poll_interval=5"),
+        ("airflow.sensors.external_task_sensor", "ExternalTaskSensor", "execution_date_fn=f"),
+        ("airflow.providers.standard.sensors.external_task", "ExternalTaskSensor", "check_existence=True"),
+        ("astronomer.providers.core.sensors.external_task", "ExternalTaskSensorAsync", "poke_interval=5"),
+        ("airflow.sensors.time_sensor", "TimeSensorAsync", "target_time=t, end_from_trigger=True"),
+        ("airflow.providers.standard.sensors.time", "TimeSensor", "start_from_trigger=True"),
+        ("airflow.sensors.time_delta", "TimeDeltaSensorAsync", "delta=d"),
+        ("airflow.sensors.time_delta_sensor", "TimeDeltaSensor", "delta=d"),
+        ("airflow.providers.standard.sensors.time_delta", "TimeDeltaSensor", "end_from_trigger=True"),
+    ],
+)
+def test_waits_on_other_dags_and_times_move(module, name, arguments):
+    result, ours = (
+        rewrite(f"from {module} import {name}\n{name}({arguments})\n", imports_only=False),
+        name.removesuffix("Async"),
+    )
+    assert (result.text, result.left) == (
+        f"from {OURS} import {ours}\n{ours}({arguments}, deferrable=True)\n",
+        [],
+    )
+
+
 def test_imports_only_still_makes_an_async_class_defer():
     module = "airflow.sensors.date_time"
     result = rewrite(

@@ -34,6 +34,7 @@ def run(arguments: argparse.Namespace, progress: Progress) -> Report:
         slots,
         sql,
         waits,
+        wrong_deferral,
     )
     from airflow_deferral_provider.cli._audit.offline import offline
     from airflow_deferral_provider.cli._audit.tasks import waiting_tasks
@@ -46,6 +47,7 @@ def run(arguments: argparse.Namespace, progress: Progress) -> Report:
         findings = [finding for task in tasks for finding in slots.check(task)]
         for check in (waits.check, sql.check, clock.check):
             findings += [finding for task in sensors for finding in check(task)]
+        findings += [finding for task in sensors for finding in wrong_deferral.check(task, folder)]
         findings += external.check(sensors, folder, unjudged)
         findings += deadlock.check([task for task in sensors if "deadlock" not in ignored[task]], pools)
     kept = [finding for finding in findings if finding.rule not in ignored[finding.task]]

@@ -12,6 +12,8 @@ from airflow_deferral_provider.cli._audit.findings import Finding
 from airflow_deferral_provider.cli._audit.load import Folder
 from airflow_deferral_provider.cli._audit.schedules import Schedule, schedule_of
 from airflow_deferral_provider.cli._audit.tasks import Task, Unjudged
+from airflow_deferral_provider.sources import LastingFault
+from airflow_deferral_provider.sources._spelling import spell_date, spell_delta
 
 _ASSET = "Or schedule this DAG on an asset (a dataset on Airflow 2) that the upstream updates."
 #: Spread over a year, the days of the week and the hours of the day.
@@ -23,7 +25,9 @@ def check(sensors: list[Task], folder: Folder, unjudged: list[Unjudged]) -> Iter
     started = [getattr(task, "trigger_dag_id", None) for dag in folder.dags.values() for task in dag.tasks]
     triggered = set(filter(_is_literal, started))
     for task in sensors:
-        if not modes.is_official(task.operator, "ExternalTaskSensor"):
+        if not any(
+            is_one(task.operator, "ExternalTaskSensor") for is_one in (modes.is_official, modes.is_ours)
+        ):
             continue
         dag_id = task.operator.external_dag_id
         if not _is_literal(dag_id):
@@ -71,11 +75,13 @@ def _missed_runs(task: Task, upstream: Any) -> tuple[str, str] | None:
     delta = sensor.execution_delta or timedelta()
     methods = (getattr(type(sensor), name) for name in ("poke", "_get_dttm_filter"))
     picks_own_dates = sensor.execution_date_fn or any(
-        not m.__module__.startswith("airflow.") for m in methods
+        not m.__module__.startswith(("airflow.", "airflow_deferral_provider.")) for m in methods
     )
     if picks_own_dates or not isinstance(delta, timedelta):
         return None
     ours, theirs = schedule_of(task.dag), schedule_of(upstream)
+    if theirs and getattr(sensor, "external_schedule", None) is not None:
+        return _wrong_schedule(sensor, upstream.dag_id, ours or theirs, theirs)
     if not ours or not theirs or (ours == theirs and not delta):
         return None
     runs = _sample(ours)
@@ -92,8 +98,22 @@ def _missed_runs(task: Task, upstream: Any) -> tuple[str, str] | None:
     )
     deltas = {run - theirs.latest(run) for run in runs}
     if len(deltas) > 1:
-        return message, "No one execution_delta fits every run: pass an execution_date_fn."
-    return message, f"Pass execution_delta={_spelt(deltas.pop())}, which points to its latest run."
+        return message, (
+            "No one execution_delta fits every run: pass an execution_date_fn, or give the upstream's "
+            "schedule as external_schedule to the sensor of airflow_deferral_provider."
+        )
+    return message, f"Pass execution_delta={spell_delta(deltas.pop())}, which points to its latest run."
+
+
+def _wrong_schedule(sensor: Any, dag_id: str, ours: Schedule, theirs: Schedule) -> tuple[str, str] | None:
+    cure = f"Give external_schedule the schedule and time zone of {dag_id}."
+    try:
+        awaited = [date for run in _sample(ours) for date in sensor._get_dttm_filter({"logical_date": run})]
+    except LastingFault as fault:
+        return f"{str(fault).rstrip('.')}.", cure
+    if missing := next((date for date in awaited if theirs.latest(date) != date), None):
+        return f"Its external_schedule has a run at {spell_date(missing)}, and {dag_id} has none.", cure
+    return None
 
 
 def _may_be_skipped(node: Any) -> bool:
@@ -103,9 +123,3 @@ def _may_be_skipped(node: Any) -> bool:
 def _sample(schedule: Schedule) -> list[datetime]:
     today = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
     return [schedule.latest(today + offset) for offset in _SAMPLES]
-
-
-def _spelt(delta: timedelta) -> str:
-    minutes, seconds = divmod(delta.seconds, 60)
-    parts = {"days": delta.days, "hours": minutes // 60, "minutes": minutes % 60, "seconds": seconds}
-    return f"timedelta({', '.join(f'{unit}={n}' for unit, n in parts.items() if n) or 0})"

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 RULES = {
     "deadlock": "error",
     "never-matches": "error",
+    "wrong-when-deferred": "error",
     "holds-slot": "warning",
     "could-defer": "warning",
     "no-timeout": "warning",

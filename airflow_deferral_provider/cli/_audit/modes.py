@@ -25,6 +25,10 @@ def is_ours(operator: Any, *names: str) -> bool:
     return not _names_in(operator.__class__, _OURS).isdisjoint(names or ["BaseDeferrableSensor"])
 
 
+def is_airflow_2s_external_sensor(operator: Any) -> bool:
+    return any(owner.__module__ == "airflow.sensors.external_task" for owner in operator.__class__.__mro__)
+
+
 def is_timer(operator: Any) -> bool:
     """It waits for a time, which is sure to come."""
     names = ("DateTimeSensor", "TimeSensor", "TimeSensorAsync", "TimeDeltaSensor", "WaitSensor")

@@ -9,7 +9,7 @@ from typing import Any
 
 import pendulum
 
-from airflow_deferral_provider._airflow.deployment import scheduler_timetable
+from airflow_deferral_provider._airflow.timetables import for_scheduler
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -43,12 +43,12 @@ def schedule_of(dag: Any) -> Schedule | None:
     if not cls.__module__.startswith("airflow."):
         return None
     if cls.__name__ in ("CronDataIntervalTimetable", "CronTriggerTimetable"):
-        timetable = scheduler_timetable(dag)
+        timetable = for_scheduler(dag.timetable)
         if not getattr(timetable, "_interval", None):
             return Cron(timetable._expression, str(timetable._timezone), timetable)
     # Without catchup, the phase depends on when the DAG was switched on.
     if cls.__name__ in ("DeltaDataIntervalTimetable", "DeltaTriggerTimetable") and dag.catchup:
-        timetable = scheduler_timetable(dag)
+        timetable = for_scheduler(dag.timetable)
         if (
             isinstance(timetable._delta, timedelta)
             and dag.start_date

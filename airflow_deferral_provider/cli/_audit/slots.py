@@ -11,6 +11,8 @@ from airflow_deferral_provider.cli._audit.findings import Finding
 from airflow_deferral_provider.cli._audit.tasks import Task
 
 _REPLACED = ("S3KeySensor", "SqlSensor", "HttpSensor", "RedisKeySensor", "DateTimeSensor")
+#: These can defer, but then give wrong results or ignore ``timeout``.
+_WORSE_DEFERRED = ("ExternalTaskSensor", "TimeSensor", "TimeDeltaSensor")
 #: With one of these off, an operator starts its job and returns.
 _WAIT_SWITCHES = ("wait_for_completion", "wait_for_termination", "wait_until_finished")
 
@@ -53,13 +55,11 @@ def _in_vain(task: Task) -> str:
 
 def _cure(task: Task) -> str:
     operator = task.operator
-    if not modes.obstacle(operator):
+    if not modes.obstacle(operator) and not modes.is_official(operator, *_WORSE_DEFERRED):
         return "Pass deferrable=True."
-    for name in _REPLACED:
+    for name in _REPLACED + _WORSE_DEFERRED:
         if modes.is_official(operator, name):
             return f"Use {name} from airflow_deferral_provider.sensors, with deferrable=True."
-    if modes.is_official(operator, "TimeSensor", "TimeDeltaSensor"):
-        return "Use the class of this name in airflow.providers.standard.sensors, with deferrable=True."
     if modes.is_official(operator, "SubDagOperator"):  # a sensor, on Airflow 2
         return "Replace the sub-DAG with a TaskGroup."
     cure = "Move the check to a CheckSensor with deferrable=True"

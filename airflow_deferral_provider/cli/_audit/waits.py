@@ -18,7 +18,7 @@ def check(task: Task) -> Iterator[Finding]:
     sensor = task.operator
     if _has_no_timeout(task):
         # Deferred, Airflow 2's own ExternalTaskSensor looks at nothing else.
-        old = task.mode == "deferred" and type(sensor).__module__ == "airflow.sensors.external_task"
+        old = task.mode == "deferred" and modes.is_airflow_2s_external_sensor(sensor)
         yield Finding(
             "no-timeout",
             task,

@@ -25,6 +25,16 @@ _CLASSES = {
     "airflow.sensors.filesystem": ["FileSensor"],
     "airflow.contrib.sensors.file_sensor": ["FileSensor"],
     "astronomer.providers.core.sensors.filesystem": ["FileSensorAsync"],
+    "airflow.providers.standard.sensors.external_task": ["ExternalTaskSensor"],
+    "airflow.sensors.external_task": ["ExternalTaskSensor"],
+    "airflow.sensors.external_task_sensor": ["ExternalTaskSensor"],
+    "astronomer.providers.core.sensors.external_task": ["ExternalTaskSensorAsync"],
+    "airflow.providers.standard.sensors.time": ["TimeSensor", "TimeSensorAsync"],
+    "airflow.sensors.time_sensor": ["TimeSensor", "TimeSensorAsync"],
+    "airflow.providers.standard.sensors.time_delta": ["TimeDeltaSensor", "TimeDeltaSensorAsync"],
+    "airflow.sensors.time_delta": ["TimeDeltaSensor", "TimeDeltaSensorAsync"],
+    "airflow.sensors.time_delta_sensor": ["TimeDeltaSensor"],
+    "airflow.operators.sensors": ["ExternalTaskSensor", "TimeSensor", "TimeDeltaSensor"],
 }
 MODULES = frozenset(_CLASSES)
 

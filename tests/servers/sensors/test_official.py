@@ -2,19 +2,20 @@
 
 import inspect
 import pkgutil
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, time, timedelta
 
 import pytest
 
 from airflow_deferral_provider import sensors
 from airflow_deferral_provider._airflow.sdk import (
+    DAG,
     AirflowSensorTimeout,
     AirflowSkipException,
     BaseSensorOperator,
 )
 from tests import backends
 from tests.support import make
-from tests.versions import STANDARD
+from tests.versions import AIRFLOW, STANDARD
 
 pytestmark = pytest.mark.slow
 
@@ -25,6 +26,9 @@ OFFICIAL = {
     "DateTimeSensor": f"{STANDARD}.sensors.date_time",
     "FileSensor": f"{STANDARD}.sensors.filesystem",
     "RedisKeySensor": "airflow.providers.redis.sensors.redis_key",
+    "ExternalTaskSensor": f"{STANDARD}.sensors.external_task",
+    "TimeSensor": f"{STANDARD}.sensors.{'time' if AIRFLOW >= (3, 0) else 'time_sensor'}",
+    "TimeDeltaSensor": f"{STANDARD}.sensors.time_delta",
 }
 
 
@@ -48,7 +52,8 @@ def test_same_arguments_defaults_and_template_fields(name):
     assert tuple(theirs.template_ext) == tuple(ours.template_ext)
     assert set(parameters(theirs)) <= set(parameters(ours))
     for argument, default in parameters(theirs).items():
-        if argument not in ("deferrable", "selector", "region"):  # the same meaning, in another object
+        # These have the same meaning in another object. On Airflow 2, only a trigger has a poll_interval.
+        if argument not in ("deferrable", "selector", "region", "poll_interval"):
             assert parameters(ours)[argument] == default, argument
 
 
@@ -138,18 +143,22 @@ GIVEN = {
     "DateTimeSensor": {"target_time": "2024-01-31 06:00"},
     "FileSensor": {"filepath": "f"},
     "RedisKeySensor": {"key": "k", "redis_conn_id": "c"},
+    "ExternalTaskSensor": {"external_dag_id": "d", "external_task_id": "t", "failed_states": ("failed",)},
+    "TimeSensor": {"target_time": time(6)},
+    "TimeDeltaSensor": {"delta": timedelta(hours=1)},
 }
 
 
 @pytest.mark.parametrize("name", OFFICIAL)
 def test_the_official_public_attributes_are_there_with_their_values(name):
-    theirs, ours = make(official(name), **GIVEN[name]), make(getattr(sensors, name), **GIVEN[name])
-    inherited = vars(make(BaseSensorOperator))
+    classes = official(name), getattr(sensors, name)
+    theirs, ours = (make(each, **GIVEN[name], dag=DAG("d", schedule=None)) for each in classes)
+    inherited = {*vars(make(BaseSensorOperator, dag=DAG("d", schedule=None))), "poll_interval"}
     # Its own trigger's arguments: ours never starts from a trigger.
     public = {
         key for key in vars(theirs) if key not in inherited and not key.startswith(("_", "start_trigger"))
     }
-    assert public >= set(GIVEN[name])
+    assert public >= set(GIVEN[name]) - {"target_time"} and public
     assert {key: getattr(ours, key, "missing") for key in public} == {
         key: getattr(theirs, key) for key in public
     }

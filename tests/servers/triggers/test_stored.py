@@ -46,9 +46,8 @@ def test_a_stored_wait_and_its_events_resume(wait, request, monkeypatch, wall_cl
     assert not run.events[0].get("error")
 
 
-@pytest.mark.parametrize("release", RELEASES)
-def test_a_stored_job_is_not_submitted_again(release, request, monkeypatch, wall_clock):
-    wait = release["job"]
+@pytest.mark.parametrize("wait", [release["job"] for release in RELEASES if "job" in release])
+def test_a_stored_job_is_not_submitted_again(wait, request, monkeypatch, wall_clock):
     monkeypatch.setattr(backends, "unique", lambda: wait["name"])
     wall_clock.advance(wait["at"] - time.time())
     backend = backends.Http(request)
@@ -70,5 +69,6 @@ def test_a_stored_watcher_finds_its_cursor_and_repeats_nothing(watcher):
 
 
 def test_every_trigger_has_a_stored_form():
-    stored = {each["trigger"][0] for release in RELEASES for each in release["waits"] + release["watchers"]}
+    kinds = ("waits", "watchers", "waits_on_dags")  # tests/e2e/test_external_task.py resumes the last
+    stored = {each["trigger"][0] for release in RELEASES for kind in kinds for each in release.get(kind, ())}
     assert stored == {f"{triggers.__name__}.{name}" for name in triggers.__all__}

@@ -1,0 +1,35 @@
+"""Asks a timetable for its logical dates, as the scheduler does."""
+
+from __future__ import annotations
+
+import pkgutil
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
+
+
+def for_scheduler(timetable: Any) -> Any:
+    """From Airflow 3.2, the timetables of DAG files only describe those that compute dates."""
+    if hasattr(timetable, "next_dagrun_info"):
+        return timetable
+    return pkgutil.resolve_name("airflow.serialization.encoders:coerce_to_core_timetable")(timetable)
+
+
+def from_cron(expression: str, timezone: Any) -> Any:
+    """Both of Airflow's kinds of cron timetable have the same logical dates."""
+    from airflow.timetables.trigger import CronTriggerTimetable
+
+    return CronTriggerTimetable(expression, timezone=timezone)
+
+
+def logical_dates(timetable: Any, start_date: datetime) -> Iterator[datetime]:
+    """Those of a DAG that catches up from this start date."""
+    import pendulum
+    from airflow.timetables.base import TimeRestriction
+
+    restriction, last = TimeRestriction(pendulum.instance(start_date), None, catchup=True), None
+    while info := timetable.next_dagrun_info(last_automated_data_interval=last, restriction=restriction):
+        if not info.data_interval or (last and info.data_interval.start <= last.start):
+            return
+        last = info.data_interval
+        yield last.start

@@ -1,0 +1,183 @@
+"""Reads the runs of another DAG: through the supervisor on Airflow 3, and from the database on Airflow 2."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import pkgutil
+from collections.abc import Collection, Iterator, Sequence
+from datetime import datetime
+from typing import Any, Literal, NamedTuple, TypeVar
+
+from airflow_deferral_provider._airflow.sdk import IS_AIRFLOW_2
+
+T = TypeVar("T")
+
+#: By run id, the state of each task instance. A mapped one is called ``name_0``, as a task may be too.
+TaskStates = dict[str, dict[str, str | None]]
+#: What does not exist, and its name.
+Absence = tuple[Literal["dag", "file", "task", "group"], str]
+
+#: Dates and names go into a URL.
+_PER_CALL = 100
+
+
+class Run(NamedTuple):
+    run_id: str
+    logical_date: datetime
+    state: str
+
+
+class _ThroughSupervisor:
+    """Every call blocks. An empty filter would select the DAG's whole history, so none is ever sent."""
+
+    #: Whether ``absence`` can tell that a task does not exist.
+    knows_tasks = False
+
+    def __init__(self, dag_id: str) -> None:
+        self.dag_id = dag_id
+        self._runner: Any = importlib.import_module("airflow.sdk.execution_time.task_runner")
+        self._api = self._runner.RuntimeTaskInstance
+
+    def count_runs(self, dates: Sequence[datetime], state: str | None = None) -> int:
+        states = [state] if state else None
+        return sum(
+            self._api.get_dr_count(self.dag_id, logical_dates=part, states=states) for part in _parts(dates)
+        )
+
+    def task_states(self, dates: Sequence[datetime], task_ids: Collection[str]) -> TaskStates:
+        runs: TaskStates = {}
+        for part in _parts(dates):
+            for names in _parts(sorted(task_ids)):
+                found = self._api.get_task_states(self.dag_id, task_ids=names, logical_dates=part)
+                for run_id, states in found.items():
+                    runs.setdefault(run_id, {}).update(states)
+        return runs
+
+    def group_states(self, dates: Sequence[datetime], group_id: str) -> TaskStates:
+        runs: TaskStates = {}
+        for part in _parts(dates):
+            runs |= self._api.get_task_states(self.dag_id, task_group_id=group_id, logical_dates=part)
+        return runs
+
+    def count_group(self, dates: Sequence[datetime], group_id: str) -> int:
+        return sum(
+            self._api.get_ti_count(self.dag_id, task_group_id=group_id, logical_dates=part)
+            for part in _parts(dates)
+        )
+
+    # Only a worker may call the rest: the triggerer would never answer.
+
+    def run_before(self, moment: datetime) -> Run | None:
+        request = pkgutil.resolve_name("airflow.sdk.execution_time.comms:GetPreviousDagRun")
+        run = self._runner.SUPERVISOR_COMMS.send(request(dag_id=self.dag_id, logical_date=moment)).dag_run
+        # Its state is an enum, and on Airflow 3.0 it may be left out.
+        return run and Run(run.run_id, run.logical_date, getattr(run.state, "value", run.state))
+
+    def absence(self, task_ids: Collection[str], group_id: str | None) -> Absence | None:
+        try:
+            if hasattr(self._api, "get_dag"):  # from Airflow 3.2
+                self._api.get_dag(self.dag_id)
+        except Exception as error:
+            if status_of(error) != 404:
+                raise
+            return "dag", self.dag_id
+        return None
+
+
+class _FromDatabase:
+    """The same calls on Airflow 2."""
+
+    knows_tasks = True
+
+    def __init__(self, dag_id: str) -> None:
+        self.dag_id = dag_id
+        self._models: Any = importlib.import_module("airflow.models")
+        self._run, self._ti = self._models.DagRun, self._models.TaskInstance
+
+    def count_runs(self, dates: Sequence[datetime], state: str | None = None) -> int:
+        in_state = [self._run.state == state] if state else []
+        return len(self._rows(self._of_runs(self._run.id).where(self._at(dates), *in_state)))
+
+    def task_states(self, dates: Sequence[datetime], task_ids: Collection[str]) -> TaskStates:
+        runs: TaskStates = {}
+        for run_id, task_id, index, state in self._instances(dates, task_ids):
+            runs.setdefault(run_id, {})[task_id if index < 0 else f"{task_id}_{index}"] = state
+        return runs
+
+    def group_states(self, dates: Sequence[datetime], group_id: str) -> TaskStates:
+        return self.task_states(dates, self._members(group_id))
+
+    def count_group(self, dates: Sequence[datetime], group_id: str) -> int:
+        return len(self._instances(dates, self._members(group_id)))
+
+    def run_before(self, moment: datetime) -> Run | None:
+        date = self._run.execution_date
+        query = self._of_runs(self._run.run_id, date, self._run.state).where(date < moment)
+        return next((Run(*row) for row in self._rows(query.order_by(date.desc()).limit(1))), None)
+
+    def absence(self, task_ids: Collection[str], group_id: str | None) -> Absence | None:
+        if not (model := self._models.DagModel.get_current(self.dag_id)):
+            return "dag", self.dag_id
+        unzipped = pkgutil.resolve_name("airflow.utils.file:correct_maybe_zipped")
+        if not os.path.exists(unzipped(model.fileloc)):
+            return "file", self.dag_id
+        if dag := self._dag():
+            if group_id and not dag.has_task_group(group_id):
+                return "group", group_id
+            return next((("task", name) for name in task_ids if not dag.has_task(name)), None)
+        return None
+
+    def _dag(self) -> Any:
+        return pkgutil.resolve_name("airflow.models.serialized_dag:SerializedDagModel").get_dag(self.dag_id)
+
+    def _members(self, group_id: str) -> list[str]:
+        group = (dag := self._dag()) and dag.task_group_dict.get(group_id)
+        return [task.task_id for task in group.iter_tasks()] if group else []
+
+    def _instances(self, dates: Sequence[datetime], task_ids: Collection[str]) -> list[Any]:
+        ti = self._ti
+        query = self._of_runs(ti.run_id, ti.task_id, ti.map_index, ti.state).join(ti.dag_run)
+        return self._rows(query.where(self._at(dates), ti.task_id.in_(list(task_ids))))
+
+    def _of_runs(self, *columns: Any) -> Any:
+        from sqlalchemy import select
+
+        return select(*columns).where(self._run.dag_id == self.dag_id)
+
+    def _at(self, dates: Sequence[datetime]) -> Any:
+        return self._run.execution_date.in_(dates)
+
+    def _rows(self, query: Any) -> list[Any]:
+        with pkgutil.resolve_name("airflow.utils.session:create_session")() as session:
+            return list(session.execute(query))
+
+
+Upstream = _ThroughSupervisor | _FromDatabase
+
+
+def upstream(dag_id: str) -> Upstream:
+    return _FromDatabase(dag_id) if IS_AIRFLOW_2 else _ThroughSupervisor(dag_id)
+
+
+def status_of(error: Any) -> int | None:
+    """What the API server replied, if it did. Under ``dags test`` its error is not wrapped."""
+    detail = getattr(getattr(error, "error", None), "detail", None) or {}
+    status: int | None = detail.get("status_code")
+    return status or getattr(getattr(error, "response", None), "status_code", None)
+
+
+def is_outage(error: BaseException) -> bool:
+    """Whether the API server or the database gave no answer."""
+    if status := status_of(error):
+        return status >= 500 or status == 429
+    return type(error).__name__ in (
+        "AirflowRuntimeError",
+        "OperationalError",
+        "InterfaceError",
+        "TimeoutError",
+    )
+
+
+def _parts(items: Sequence[T]) -> Iterator[list[T]]:
+    return (list(items[start : start + _PER_CALL]) for start in range(0, len(items), _PER_CALL))

@@ -1,0 +1,43 @@
+"""``wrong-when-deferred``: arguments that the official ``ExternalTaskSensor``'s trigger gets wrong."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from airflow_deferral_provider._airflow.sdk import IS_AIRFLOW_2
+from airflow_deferral_provider.cli._audit import mapping, modes
+from airflow_deferral_provider.cli._audit.findings import Finding
+from airflow_deferral_provider.cli._audit.load import Folder
+from airflow_deferral_provider.cli._audit.tasks import Task
+
+_CURE = "Use ExternalTaskSensor from airflow_deferral_provider.sensors, which takes the same arguments."
+
+
+def check(task: Task, folder: Folder) -> Iterator[Finding]:
+    is_deferred = task.mode == "deferred" and modes.is_official(task.operator, "ExternalTaskSensor")
+    if is_deferred and (faults := list(_faults(task.operator, folder))):
+        message = f"Deferred, the official sensor {', and '.join(faults)}."
+        yield Finding("wrong-when-deferred", task, message, _CURE)
+
+
+def _faults(sensor: Any, folder: Folder) -> Iterator[str]:
+    endings = [name for name in ("failed_states", "skipped_states") if getattr(sensor, name)]
+    given = sensor.external_task_ids  # it may be an XComArg, or hold some
+    names = [name for name in given if isinstance(name, str)] if isinstance(given, list | tuple | set) else []
+    if modes.is_airflow_2s_external_sensor(sensor):
+        ignored = endings + ["check_existence"] * bool(sensor.check_existence)
+        if sensor._BaseOperator__init_kwargs.get("timeout") is not None and not sensor.execution_timeout:
+            ignored.append("timeout")
+        if ignored:
+            yield f"ignores {' and '.join(ignored)}"
+    elif endings and not IS_AIRFLOW_2:
+        if sensor.external_task_group_id:
+            yield f"applies {' and '.join(endings)} only once every task of the group is in them"
+        elif len(names) > 1:
+            yield f"applies {' and '.join(endings)} only once all of its tasks are in them"
+    upstream = folder.dags.get(sensor.external_dag_id) if isinstance(sensor.external_dag_id, str) else None
+    for name in names:
+        node = upstream and upstream.task_dict.get(name)
+        if node and (mapping.is_mapped(node) or node.get_closest_mapped_task_group()):
+            yield f"succeeds for the mapped task {name} when exactly one instance has succeeded"

@@ -1,0 +1,70 @@
+"""Which runs another DAG's schedule gives it before a moment."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta, tzinfo
+from itertools import islice
+from typing import Any
+
+from airflow_deferral_provider._airflow import timetables
+from airflow_deferral_provider.sources import LastingFault, arguments
+
+#: The most runs that one sensor waits for.
+MAX_RUNS = 1000
+#: Far enough for a schedule that runs on 29 February.
+_LONGEST_LOOK_BACK = timedelta(days=9 * 366)
+#: A run whose time of day is skipped by the clocks comes late. It is only seen by starting before that.
+_RUN_UP = timedelta(hours=2)
+
+
+def timetable_of(schedule: Any, timezone: tzinfo) -> Any:
+    try:
+        is_cron = isinstance(schedule, str)
+        timetable = timetables.from_cron(schedule.strip(), timezone) if is_cron else schedule
+        timetable = timetables.for_scheduler(timetable)
+        timetable.validate()
+    except Exception:
+        raise arguments.refuse(
+            "external_schedule", schedule, "must be a cron string or a timetable"
+        ) from None
+    return timetable
+
+
+def latest_run(timetable: Any, moment: datetime) -> datetime:
+    span = timedelta(minutes=1)
+    while not (last := deque(_runs(timetable, moment - span, moment), maxlen=1)):
+        if span > _LONGEST_LOOK_BACK:
+            raise LastingFault(f"external_schedule has no run at or before {moment.isoformat()}")
+        span *= 2
+    return last[0]
+
+
+def runs_within(timetable: Any, window: timedelta, moment: datetime, timezone: tzinfo) -> list[datetime]:
+    """Whole days count by the calendar, so that a daily DAG's windows meet even when the clocks change."""
+    days = timedelta(days=window.days)
+    start = _days_before(moment, days, timezone) if days else moment
+    return list(islice(_runs(timetable, start - (window - days), moment), MAX_RUNS + 1))
+
+
+def _days_before(moment: datetime, days: timedelta, timezone: tzinfo) -> datetime:
+    """Airflow runs a time that the clocks skip an hour late, and one that they repeat the second time."""
+    # Python's own datetime, unlike pendulum's, does its sums by the clock on the wall.
+    now, hour_ago = (datetime.fromtimestamp(moment.timestamp() - ago, timezone) for ago in (0, 3600))
+    wall = min(now, hour_ago + timedelta(hours=1)) - days
+    return max(wall.replace(fold=fold).astimezone(UTC) for fold in (0, 1))
+
+
+def _runs(timetable: Any, after: datetime, until: datetime) -> Iterator[datetime]:
+    # No fixed schedule has a run at this microsecond, so one that does is counting from its start.
+    start = (after - _RUN_UP).replace(microsecond=1)
+    for date in timetables.logical_dates(timetable, start):
+        if date.microsecond == start.microsecond:
+            raise LastingFault(
+                "The dates of external_schedule depend on when its DAG started. Give them as a cron string."
+            )
+        if date > until:
+            return
+        if date > after:
+            yield date

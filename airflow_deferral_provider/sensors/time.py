@@ -1,0 +1,90 @@
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import UTC, datetime, time, timedelta
+from typing import TYPE_CHECKING, Any
+
+from airflow_deferral_provider.sensors._context import dag_timezone, date_of_run
+from airflow_deferral_provider.sensors.base import BaseDeferrableSensor
+from airflow_deferral_provider.sources import arguments
+
+if TYPE_CHECKING:
+    from airflow_deferral_provider._airflow.sdk import Context
+
+
+class _ClockSensor(BaseDeferrableSensor):
+    source_class = "airflow_deferral_provider.sources._date_time:ClockSource"
+    target_datetime: datetime
+
+    def condition(self) -> dict[str, Any]:
+        return {"moment": self.target_datetime.isoformat()}
+
+    def describe(self) -> str:
+        return f"the time {self.target_datetime.isoformat()}"
+
+
+class TimeSensor(_ClockSensor):
+    """
+    Waits until a time of day, on the day on which the try began. It returns that instant in UTC as ISO 8601.
+
+    :param target_time: a time in the DAG's time zone.
+    :param start_from_trigger: ignored.
+    :param end_from_trigger: ignored.
+    :param trigger_kwargs: ignored.
+    """
+
+    def __init__(
+        self,
+        *,
+        target_time: time,
+        start_from_trigger: bool = False,
+        end_from_trigger: bool = False,
+        trigger_kwargs: dict[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        if not isinstance(target_time, time):
+            raise arguments.refuse("target_time", target_time, "must be a time, such as datetime.time(6, 30)")
+        self.target_time = target_time
+        self.end_from_trigger = end_from_trigger
+        self._aim_at_day_of(datetime.now(UTC))
+
+    def read_context(self, context: Context, started_at: datetime) -> None:
+        self._aim_at_day_of(started_at)
+
+    def _aim_at_day_of(self, moment: datetime) -> None:
+        zone = dag_timezone(self)
+        self.target_datetime = datetime.combine(moment.astimezone(zone), self.target_time, zone).astimezone(
+            UTC
+        )
+
+
+class TimeDeltaSensor(_ClockSensor):
+    """
+    Waits until some time after the end of the run's data interval, or after ``run_after`` if it has none.
+    It returns that instant in UTC as ISO 8601.
+
+    :param delta: a timedelta, or a whole number of minutes.
+    :param end_from_trigger: ignored.
+    """
+
+    template_fields: Sequence[str] = ("delta",)
+
+    def __init__(
+        self, *, delta: timedelta | int | str, end_from_trigger: bool = False, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.delta = delta
+        self.end_from_trigger = end_from_trigger
+
+    def read_context(self, context: Context, started_at: datetime) -> None:
+        delta: Any = self.delta
+        try:
+            # Before it took minutes, the official sensor took whatever can be added to a time.
+            delta = timedelta(minutes=int(delta)) if isinstance(delta, int | float | str) else delta
+            moment = date_of_run(context, "data_interval_end") + delta
+        except (ValueError, TypeError, OverflowError):
+            raise arguments.refuse(
+                "delta", self.delta, "must be a timedelta or a number of minutes"
+            ) from None
+        self.target_datetime = arguments.instant("delta", moment)

@@ -1,0 +1,155 @@
+"""One look at a DAG's runs on some dates, in as few calls as will do. Everything here blocks."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_left
+from collections.abc import Collection, Iterator, Sequence
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+
+from airflow_deferral_provider._airflow.upstream import TaskStates, Upstream
+
+#: In the order in which a run passes through them.
+RUN_STATES = ("queued", "running", "success", "failed")
+_TICK = timedelta(microseconds=1)
+_END_OF_TIME = datetime(9000, 1, 1, tzinfo=UTC)
+
+
+class Runs:
+    """:param usual_state: the state of all these runs at the last look, or None if some did not exist."""
+
+    def __init__(self, upstream: Upstream, dates: Sequence[datetime], usual_state: str | None) -> None:
+        self._upstream = upstream
+        self.dates = dates
+        self.usual_state = usual_state
+        self._tasks: dict[str, TaskStates] = {}
+        self._groups: dict[str, TaskStates | Exception] = {}
+        # Runs are counted before their tasks are read, or one that starts in between would seem to have none.
+        self._count = None if usual_state else upstream.count_runs(dates)
+
+    @property
+    def count(self) -> int:
+        """How many of the runs exist."""
+        if self._count is None:
+            self._count = self._upstream.count_runs(self.dates)
+        return self._count
+
+    @property
+    def are_all_there(self) -> bool:
+        return self._count == len(self.dates)
+
+    @property
+    def are_none_there(self) -> bool:
+        return self._count == 0
+
+    @cached_property
+    def first_missing(self) -> datetime | None:
+        if self.count == len(self.dates):
+            return None
+
+        def has_gap(end: int) -> bool:
+            return self.count == 0 or self._upstream.count_runs(self.dates[: end + 1]) <= end
+
+        return self.dates[bisect_left(range(len(self.dates) - 1), True, key=has_gap)]
+
+    @cached_property
+    def tally(self) -> dict[str, int]:
+        """How many runs are in each state. Airflow 3 only counts them, so the likeliest state comes first."""
+        tally: dict[str, int] = {}
+        for state in sorted(RUN_STATES, key=lambda state: state != self.usual_state):
+            if sum(tally.values()) >= (len(self.dates) if self._count is None else self._count):
+                break
+            if count := self._upstream.count_runs(self.dates, state):
+                tally[state], self.usual_state = count, state
+        self._have_seen(sum(tally.values()))
+        return tally
+
+    def read_tasks(self, task_ids: Collection[str]) -> None:
+        """Make ``instances_of`` ready for these."""
+        for names in _without_clashes(set(task_ids) - set(self._tasks)):
+            self._tasks |= {name: {} for name in names}
+            runs = {} if self.are_none_there else self._upstream.task_states(self.dates, names)
+            self._have_seen(len(runs))
+            for run_id, states in runs.items():
+                for key, state in states.items():
+                    self._tasks[key if key in names else _stem(key)].setdefault(run_id, {})[key] = state
+
+    def instances_of(self, task_id: str) -> TaskStates:
+        return self._tasks[task_id]
+
+    def instances_of_all(self, task_ids: Collection[str]) -> TaskStates:
+        """A mapped instance is called ``name[0]`` where one of the tasks is called ``name_0``."""
+        runs: TaskStates = {}
+        for task_id in task_ids:
+            for run_id, states in self._tasks[task_id].items():
+                for key, state in states.items():
+                    is_taken = key != task_id and key in task_ids and self._tasks[key]
+                    name = f"{task_id}[{key.rpartition('_')[2]}]" if is_taken else key
+                    runs.setdefault(run_id, {})[name] = state
+        return runs
+
+    def group(self, group_id: str) -> TaskStates:
+        if group_id not in self._groups:
+            try:
+                self._groups[group_id] = self._read_group(group_id)
+            except Exception as error:
+                self._groups[group_id] = error
+        if isinstance(found := self._groups[group_id], Exception):
+            raise found
+        return found
+
+    def _read_group(self, group_id: str) -> TaskStates:
+        runs = self._upstream.group_states(self.dates, group_id)
+        self._have_seen(len(runs))
+        keys = {key for states in runs.values() for key in states}
+        maybe_mapped = {key.removesuffix("_0") for key in keys if key.endswith("_0")}
+        if maybe_mapped and self._upstream.count_group(self.dates, group_id) > sum(map(len, runs.values())):
+            # A task has hidden a mapped instance of the same name.
+            self.read_tasks(keys | maybe_mapped)
+            return self.instances_of_all(keys | maybe_mapped)
+        return runs
+
+    def _have_seen(self, runs: int) -> None:
+        if runs == len(self.dates):
+            self._count = runs
+
+    # On a worker only.
+
+    def states_by_id(self) -> dict[str, str]:
+        runs = [self._upstream.run_before(date + _TICK) for date in self.dates]
+        return {run.run_id: run.state for run in runs if run and run.logical_date in self.dates}
+
+    def nearest(self, date: datetime) -> datetime | None:
+        """The logical date of the run that is closest to one that does not exist."""
+        earlier = self._date_before(date)
+        later = self._date_before(date + (date - earlier) if earlier else _END_OF_TIME)
+        if later is None or later <= date:
+            return earlier
+        # Airflow only looks back. No run lies between the date and ``clear``, and halving closes the rest.
+        clear = date
+        while (sooner := self._date_before(later)) and sooner > date:
+            middle = clear + (sooner - clear) / 2
+            found = self._date_before(middle)
+            later, clear = (found, clear) if found and found > date else (sooner, middle)
+        return later
+
+    def _date_before(self, moment: datetime) -> datetime | None:
+        run = self._upstream.run_before(moment)
+        return run.logical_date if run else None
+
+
+def is_instance_name(key: str) -> bool:
+    return _stem(key) != key
+
+
+def _stem(key: str) -> str:
+    return re.sub(r"_\d+$", "", key)
+
+
+def _without_clashes(names: set[str]) -> Iterator[set[str]]:
+    """Splits task ids so that no call asks for both ``load``, which may be mapped, and ``load_0``."""
+    while names:
+        safe = {name for name in names if not (is_instance_name(name) and _stem(name) in names)}
+        yield safe
+        names = names - safe

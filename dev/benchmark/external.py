@@ -1,0 +1,92 @@
+"""Waits on other DAGs: each kind of trigger in a real triggerer, and reschedule mode beside them."""
+
+import argparse
+import sys
+import time
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+
+from dev.harness.airflow import COMPONENTS, Airflow
+from dev.harness.environments import ROOT
+from dev.harness.servers import Postgres
+
+from .results import Figures, record
+from .scenarios import EXTERNAL_DATE, EXTERNAL_INTERVAL, UPSTREAM_DAGS, UPSTREAM_TASKS
+from .triggerer import take_over
+
+SIDES = ("idle", "ours", "official", "reschedule")
+WAITS = UPSTREAM_DAGS * UPSTREAM_TASKS
+DAGS = [Path(__file__).with_name(name) for name in ("dag.py", "external_dags.py")]
+ENV = {
+    "PYTHONPATH": str(ROOT),
+    "AIRFLOW__TRIGGERER__CAPACITY": str(WAITS),
+    "AIRFLOW__TRIGGERER__MAX_TRIGGER_TO_SELECT_PER_LOOP": str(WAITS),
+}
+POKES = "SELECT count(*) FROM state_change WHERE state = 'up_for_reschedule'"
+WOKEN = "SELECT count(*) FROM state_change WHERE dag_id = 'bench' AND state = 'scheduled'"
+#: For first checks to be over.
+SETTLE = 45
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--only", nargs="+", choices=SIDES, default=list(SIDES))
+    parser.add_argument("--intervals", type=int, default=2, help="how many to measure")
+
+
+def run(arguments: argparse.Namespace) -> bool:
+    with Postgres() as postgres:
+        measures = {side: partial(_measure, postgres, side, arguments.intervals) for side in arguments.only}
+        return all([record(f"external/{side}", measure) for side, measure in measures.items()])  # noqa: C419
+
+
+def _measure(postgres: Postgres, side: str, intervals: int) -> Figures:
+    with Airflow(postgres, DAGS, env=ENV) as airflow:
+        airflow.cli(["dags", "reserialize"])
+        return (_rescheduled if side == "reschedule" else partial(_deferred, side))(airflow, intervals)
+
+
+def _deferred(side: str, airflow: Airflow, intervals: int) -> Figures:
+    airflow.cli(["dags", "trigger", "bench"])
+    airflow.process(
+        "deferring", [sys.executable, "-m", "dev.benchmark.deferring", side, "external", "", WAITS]
+    ).finish()
+    # No scheduler runs, so these stay unfinished.
+    airflow.trigger(*(f"upstream_{n}" for n in range(UPSTREAM_DAGS)), logical_date=EXTERNAL_DATE)
+    started = take_over(airflow, WAITS, limit=240)["started"]
+    time.sleep(SETTLE)
+    cpu = _cpu_within(airflow, ["triggerer"], intervals * EXTERNAL_INTERVAL)
+    if started < WAITS or airflow.db.query(WOKEN) != [(0,)]:
+        raise RuntimeError("Not all triggers were waiting")
+    if side != "idle":
+        airflow.db.query(
+            "UPDATE task_instance SET state = 'success' WHERE (dag_id, task_id) = ('upstream_0', 'task_0')"
+        )
+        airflow.wait(lambda: airflow.db.query(WOKEN) == [(1,)], "one wait to end", 2 * EXTERNAL_INTERVAL)
+    return {"cpu_per_interval": cpu / intervals}
+
+
+def _rescheduled(airflow: Airflow, intervals: int) -> Figures:
+    """Two cores cannot start a thousand tasks a minute, so this measures fewer and gives the cost of one."""
+    components = [name for name in COMPONENTS if name != "triggerer"]
+    airflow.start(*components)
+    time.sleep(SETTLE)
+    idle = _cpu_within(airflow, components, EXTERNAL_INTERVAL / 2) * 2
+    airflow.trigger("rescheduled", logical_date=datetime.now(UTC))
+    airflow.wait(lambda: airflow.db.query(POKES)[0][0] >= UPSTREAM_DAGS, "the first pokes")
+    [(before,)] = airflow.db.query(POKES)
+    cpu = _cpu_within(airflow, components, intervals * EXTERNAL_INTERVAL) - intervals * idle
+    pokes = airflow.db.query(POKES)[0][0] - before
+    return {"pokes": pokes, "cpu_per_interval": cpu / pokes * WAITS}
+
+
+def _cpu_within(airflow: Airflow, components: Iterable[str], seconds: float) -> float:
+    def so_far() -> float:  # with that of children that have ended
+        return sum(
+            sum(each.cpu_times()[:4]) for name in components for each in airflow.processes[name].tree()
+        )
+
+    before = so_far()
+    time.sleep(seconds)
+    return so_far() - before
