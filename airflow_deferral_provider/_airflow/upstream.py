@@ -7,7 +7,7 @@ import os
 import pkgutil
 from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, TypeVar, get_args
 
 from airflow_deferral_provider._airflow.sdk import IS_AIRFLOW_2
 
@@ -20,12 +20,6 @@ Absence = tuple[Literal["dag", "file", "task", "group"], str]
 
 #: Dates and names go into a URL.
 _PER_CALL = 100
-
-
-class Run(NamedTuple):
-    run_id: str
-    logical_date: datetime
-    state: str
 
 
 class _ThroughSupervisor:
@@ -68,11 +62,26 @@ class _ThroughSupervisor:
 
     # Only a worker may call the rest: the triggerer would never answer.
 
-    def run_before(self, moment: datetime) -> Run | None:
-        request = pkgutil.resolve_name("airflow.sdk.execution_time.comms:GetPreviousDagRun")
-        run = self._runner.SUPERVISOR_COMMS.send(request(dag_id=self.dag_id, logical_date=moment)).dag_run
-        # Its state is an enum, and on Airflow 3.0 it may be left out.
-        return run and Run(run.run_id, run.logical_date, getattr(run.state, "value", run.state))
+    def run_states(self, dates: Sequence[datetime], common_state: str | None) -> dict[str, str]:
+        """Only its tasks give a run's id away."""
+        ids = [
+            id_
+            for part in _parts(dates)
+            for id_ in self._api.get_task_states(self.dag_id, logical_dates=part)
+        ]
+        states = {id_: common_state or self._api.get_dagrun_state(self.dag_id, id_) for id_ in ids}
+        return {id_: getattr(state, "value", state) for id_, state in states.items()}
+
+    def date_before(self, moment: datetime) -> datetime | None:
+        comms: Any = importlib.import_module("airflow.sdk.execution_time.comms")
+        # Until Airflow 3.2, the server fails on a run that has not started.
+        takes_any = type(None) in get_args(comms.DagRun.model_fields["start_date"].annotation)
+        requests = [
+            comms.GetPreviousDagRun(dag_id=self.dag_id, logical_date=moment, state=state)
+            for state in ([None] if takes_any else ["running", "success", "failed"])
+        ]
+        runs = [self._runner.SUPERVISOR_COMMS.send(request).dag_run for request in requests]
+        return max((run.logical_date for run in runs if run), default=None)
 
     def absence(self, task_ids: Collection[str], group_id: str | None) -> Absence | None:
         try:
@@ -111,10 +120,13 @@ class _FromDatabase:
     def count_group(self, dates: Sequence[datetime], group_id: str) -> int:
         return len(self._instances(dates, self._members(group_id)))
 
-    def run_before(self, moment: datetime) -> Run | None:
+    def run_states(self, dates: Sequence[datetime], common_state: str | None) -> dict[str, str]:
+        return dict(self._rows(self._of_runs(self._run.run_id, self._run.state).where(self._at(dates))))
+
+    def date_before(self, moment: datetime) -> datetime | None:
         date = self._run.execution_date
-        query = self._of_runs(self._run.run_id, date, self._run.state).where(date < moment)
-        return next((Run(*row) for row in self._rows(query.order_by(date.desc()).limit(1))), None)
+        rows = self._rows(self._of_runs(date).where(date < moment).order_by(date.desc()).limit(1))
+        return rows[0][0] if rows else None
 
     def absence(self, task_ids: Collection[str], group_id: str | None) -> Absence | None:
         if not (model := self._models.DagModel.get_current(self.dag_id)):

@@ -205,7 +205,7 @@ async def test_a_task_that_is_cleared_before_the_worker_looks_is_awaited_again(i
         ),
         (
             {"external_dag_id": "typo"},
-            "no run of typo at 2026-02-14 12:00 UTC; it has no run with a logical date at all",
+            "no run of typo at 2026-02-14 12:00 UTC; no other run with a logical date has started either",
         ),
     ],
 )
@@ -213,6 +213,13 @@ def test_the_log_and_a_timeout_say_what_it_sees(ingest, logs, arguments, note):
     ingest.set({"finalise": "running", "load": ["success", "up_for_retry"]})
     assert f"({note})" in str(once(**arguments).error)
     assert f"Not yet: {note}." in logs.at("INFO")
+
+
+def test_a_run_that_has_not_started_does_not_spoil_the_hint(ingest):
+    ingest.db.query("UPDATE dag_run SET state = 'queued', start_date = NULL WHERE run_id = 'run2'")
+    hour = "13" if (3, 0) <= AIRFLOW < (3, 2) else "14"
+    assert f"the nearest is at 2026-02-14 {hour}:00 UTC" in str(once(execution_delta=-5 * HOUR).error)
+    assert once(allowed_states=["queued"], execution_delta=-2 * HOUR).value == {"run2": "queued"}
 
 
 def test_the_delta_that_it_suggests_matches(ingest):

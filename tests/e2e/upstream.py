@@ -26,7 +26,7 @@ class Ingest:
     def reset(self):
         self.db.query("DELETE FROM task_instance")
         self.db.query("INSERT INTO task_instance SELECT * FROM first_instances")
-        self.db.query("UPDATE dag_run SET state = 'running'")
+        self.db.query("UPDATE dag_run SET state = 'running', start_date = now()")
 
     def set_run(self, state, run_id="run0"):
         self.db.query("UPDATE dag_run SET state = %s WHERE run_id = %s", [state, run_id])

@@ -195,10 +195,10 @@ def test_the_nearest_run_is_found_in_few_steps(offsets, only_later):
     date = datetime(2026, 2, 14, tzinfo=ZoneInfo("UTC"))
     runs, steps = sorted(date + n * HOUR for n in offsets if n > 0 or not only_later), []
 
-    def run_before(moment):
+    def date_before(moment):
         steps.append(moment)
-        return next((SimpleNamespace(logical_date=run) for run in reversed(runs) if run < moment), None)
+        return next((run for run in reversed(runs) if run < moment), None)
 
-    found = Runs(SimpleNamespace(run_before=run_before), [date], "running").nearest(date)
+    found = Runs(SimpleNamespace(date_before=date_before), [date], "running").nearest(date)
     assert found == min(runs, key=lambda run: abs(run - date), default=None)
     assert len(steps) < 40

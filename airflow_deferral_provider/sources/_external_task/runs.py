@@ -5,14 +5,13 @@ from __future__ import annotations
 import re
 from bisect import bisect_left
 from collections.abc import Collection, Iterator, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from functools import cached_property
 
 from airflow_deferral_provider._airflow.upstream import TaskStates, Upstream
 
 #: In the order in which a run passes through them.
 RUN_STATES = ("queued", "running", "success", "failed")
-_TICK = timedelta(microseconds=1)
 _END_OF_TIME = datetime(9000, 1, 1, tzinfo=UTC)
 
 
@@ -117,26 +116,21 @@ class Runs:
     # On a worker only.
 
     def states_by_id(self) -> dict[str, str]:
-        runs = [self._upstream.run_before(date + _TICK) for date in self.dates]
-        return {run.run_id: run.state for run in runs if run and run.logical_date in self.dates}
+        return self._upstream.run_states(self.dates, next(iter(self.tally)) if len(self.tally) == 1 else None)
 
     def nearest(self, date: datetime) -> datetime | None:
         """The logical date of the run that is closest to one that does not exist."""
-        earlier = self._date_before(date)
-        later = self._date_before(date + (date - earlier) if earlier else _END_OF_TIME)
+        earlier = self._upstream.date_before(date)
+        later = self._upstream.date_before(date + (date - earlier) if earlier else _END_OF_TIME)
         if later is None or later <= date:
             return earlier
         # Airflow only looks back. No run lies between the date and ``clear``, and halving closes the rest.
         clear = date
-        while (sooner := self._date_before(later)) and sooner > date:
+        while (sooner := self._upstream.date_before(later)) and sooner > date:
             middle = clear + (sooner - clear) / 2
-            found = self._date_before(middle)
+            found = self._upstream.date_before(middle)
             later, clear = (found, clear) if found and found > date else (sooner, middle)
         return later
-
-    def _date_before(self, moment: datetime) -> datetime | None:
-        run = self._upstream.run_before(moment)
-        return run.logical_date if run else None
 
 
 def is_instance_name(key: str) -> bool:

@@ -112,7 +112,7 @@ def hint(runs: Runs, condition: Condition) -> str:
     """For a worker to add to "no run"."""
     assert runs.first_missing
     if (nearest := runs.nearest(runs.first_missing)) is None:
-        return "; it has no run with a logical date at all"
+        return "; no other run with a logical date has started either"
     note = f"; the nearest is at {spell_date(nearest)}"
     if not condition["relative_to"]:
         return note
