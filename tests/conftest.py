@@ -83,9 +83,13 @@ def define(monkeypatch):
     return define
 
 
-@pytest.fixture
+@pytest.fixture(autouse=True)
 def secret(monkeypatch):
-    """Makes a text known to Airflow's masker for one test, as looking up a connection does its password."""
+    """
+    Makes a text known to Airflow's masker, as looking up a connection does its password.
+
+    However it learnt of them, the masker forgets a test's secrets afterwards.
+    """
     from airflow_deferral_provider._airflow.sdk import redact
 
     masker = sys.modules[redact.__module__]._secrets_masker()

@@ -4,9 +4,9 @@ import argparse
 import resource
 import sys
 
-from . import chaos, external, loop, report, triggerer
+from . import arrivals, chaos, external, loop, report, triggerer
 
-LEVELS = {"loop": loop, "triggerer": triggerer, "external": external, "chaos": chaos}
+LEVELS = {"loop": loop, "triggerer": triggerer, "external": external, "arrivals": arrivals, "chaos": chaos}
 
 
 def main() -> int:

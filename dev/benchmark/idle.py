@@ -1,10 +1,11 @@
 """The floor: what Airflow charges for a trigger that does nothing."""
 
 import asyncio
+import itertools
 from collections.abc import AsyncIterator
 from typing import Any
 
-from airflow.triggers.base import BaseTrigger, TriggerEvent
+from airflow.triggers.base import BaseEventTrigger, BaseTrigger, TriggerEvent
 
 
 class IdleTrigger(BaseTrigger):
@@ -19,3 +20,18 @@ class IdleTrigger(BaseTrigger):
         while True:  # noqa: ASYNC110
             await asyncio.sleep(self.poke_interval)
         yield  # Airflow wants a generator.
+
+
+class BareWatcher(BaseEventTrigger):
+    def __init__(self, rate: int) -> None:
+        super().__init__()
+        self.rate = rate
+
+    def serialize(self) -> tuple[str, dict[str, Any]]:
+        return f"{__name__}.BareWatcher", {"rate": self.rate}
+
+    async def run(self) -> AsyncIterator[TriggerEvent]:
+        for number in itertools.count():
+            if number % self.rate == 0:
+                await asyncio.sleep(1)
+            yield TriggerEvent({"number": number})
