@@ -25,6 +25,7 @@ sensors:
     python-modules: [airflow_deferral_provider.sensors.object_storage]
   - integration-name: Standard
     python-modules:
+      - airflow_deferral_provider.sensors.adopted
       - airflow_deferral_provider.sensors.base
       - airflow_deferral_provider.sensors.check
       - airflow_deferral_provider.sensors.date_time
@@ -56,6 +57,11 @@ triggers:
       - airflow_deferral_provider.triggers.date_time
       - airflow_deferral_provider.triggers.external_task
       - airflow_deferral_provider.triggers.file
+      - airflow_deferral_provider.triggers.poke
+
+task-decorators:
+  - name: deferrable_sensor
+    class-name: airflow_deferral_provider.sensors.adopted.deferrable_sensor
 
 cli:
   - airflow_deferral_provider.cli.airflow_commands
@@ -105,3 +111,29 @@ config:
         type: float
         example: ~
         default: "1000"
+      adopt_sensors:
+        description: >
+          Sensors that defer with no edit to their DAG, as patterns of class paths. A pattern that begins
+          with ! leaves classes out. Give it to DAG processors too.
+        version_added: 0.2.0
+        type: string
+        example: "*, !my_company.sensors.*"
+        default: ""
+      adopt_dags:
+        description: The DAGs to which adopt_sensors applies, as patterns of their ids.
+        version_added: 0.2.0
+        type: string
+        example: "sales_*"
+        default: "*"
+      max_helpers:
+        description: Helper processes per triggerer. Each runs one poke of a user's sensor at a time.
+        version_added: 0.2.0
+        type: integer
+        example: ~
+        default: "12"
+      max_helper_memory:
+        description: MiB of resident memory at which a helper process is killed.
+        version_added: 0.2.0
+        type: float
+        example: ~
+        default: "512"

@@ -12,15 +12,17 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from typing import Any, Literal
+from weakref import WeakValueDictionary
 
 from airflow.triggers.base import BaseTrigger
 
 from airflow_deferral_provider._airflow import sdk
 from airflow_deferral_provider._airflow.worker import call_execute
 from airflow_deferral_provider._contract.plain import is_plain
+from airflow_deferral_provider._runtime.hint import answer_or_raise, hint
 from airflow_deferral_provider._runtime.settings import Settings
 from airflow_deferral_provider._runtime.surroundings import Clock, Surroundings, surroundings
-from airflow_deferral_provider.sources import LastingFault
+from airflow_deferral_provider.sources import Answer, Condition, LastingFault, Source
 
 __all__ = ["FakeClock", "SensorRun", "run_sensor"]
 
@@ -191,17 +193,34 @@ class SensorRun:
     def _surrounded(self) -> contextvars.Context:
         """A context in which sensors and triggers use this run's clock and settings."""
         ours = Surroundings(
-            self._clock, lambda: Settings.load()._replace(**self._settings), lambda: self.triggerer_alive
+            self._clock,
+            lambda: Settings.load()._replace(**self._settings),
+            lambda: self.triggerer_alive,
+            self._for_this_process,
         )
         context = contextvars.copy_context()
         context.run(surroundings.set, ours)
         return context
 
+    def _for_this_process(self, context: Any, memo: dict[str, Any], timeout: float) -> dict[str, Any]:
+        """A test's patches and breakpoints would not reach a helper process."""
+        _runs[key := str(id(self))] = self
+        condition = {"run": key, "memo": memo}
+        return {"source": _PokeHere, "condition": condition, "request_timeout": timeout}
+
+    def _hint(self, memo: dict[str, Any]) -> Answer:
+        ti = copy.deepcopy(self._ti)  # only what a worker pushes is kept
+        return answer_or_raise(self._surrounded().run(hint, *self._rendered(ti), memo))
+
+    def _rendered(self, ti: _TaskInstance) -> tuple[Any, dict[str, Any]]:
+        task = copy.copy(self.sensor)
+        context = {**self.context, "ti": ti, "task_instance": ti, "task": task}
+        task.render_template_fields(context)
+        return task, context
+
     def _on_worker(self, run: Callable[[Any, Any], Any]) -> SensorRun:
         self.worker_runs += 1
-        task = copy.copy(self.sensor)
-        context = {**self.context, "ti": self._ti, "task_instance": self._ti, "task": task}
-        task.render_template_fields(context)
+        task, context = self._rendered(self._ti)
         self.value = self.error = None
         try:
             value = self._surrounded().run(run, task, context)
@@ -219,6 +238,14 @@ class SensorRun:
         else:
             self.state, self.value = "success", value
         return self
+
+
+_runs: WeakValueDictionary[str, SensorRun] = WeakValueDictionary()
+
+
+class _PokeHere(Source):
+    async def check(self, condition: Condition) -> Answer:
+        return await self.in_thread(_runs[condition["run"]]._hint, condition["memo"])  # noqa: SLF001
 
 
 class _TaskInstance:

@@ -117,11 +117,12 @@ def quick_rechecks(monkeypatch):
 def logs(monkeypatch, caplog):
     """What sensors and triggers log. Each Airflow version routes that differently, so it is rerouted here."""
     from airflow_deferral_provider.sensors import BaseDeferrableSensor
+    from airflow_deferral_provider.sensors.adopted import Adopted
     from airflow_deferral_provider.triggers.base import ConditionTrigger
 
     logger = logging.Logger("task")
     logger.addHandler(caplog.handler)
-    for owner in (BaseDeferrableSensor, ConditionTrigger):
+    for owner in (BaseDeferrableSensor, Adopted, ConditionTrigger):
         monkeypatch.setattr(owner, "log", logger)
 
     class Logs:

@@ -35,13 +35,13 @@ PUBLIC = {
     ".sensors": [
         "AuditTableSensor", "BaseDeferrableSensor", "CheckSensor", "DateTimeSensor", "ExternalTaskSensor",
         "FileSensor", "HttpSensor", "MatchingSensor", "ObjectStorageSensor", "RedisKeySensor", "S3KeySensor",
-        "SqlSensor", "TimeDeltaSensor", "TimeSensor",
+        "SqlSensor", "TimeDeltaSensor", "TimeSensor", "deferrable",
     ],
     ".operators": ["HttpJobOperator"],
     ".triggers": [
         "AuditTableTrigger", "CheckTrigger", "DateTimeTrigger", "ExternalTaskTrigger", "FileTrigger",
         "HttpTrigger", "NewAuditRowTrigger", "NewFileTrigger", "NewS3ObjectTrigger", "ObjectStorageTrigger",
-        "RedisKeyTrigger", "S3KeyTrigger", "SourceTrigger", "SqlTrigger",
+        "PokeTrigger", "RedisKeyTrigger", "S3KeyTrigger", "SourceTrigger", "SqlTrigger",
     ],
     ".cli": ["airflow_commands", "main"],
     ".sources": [
@@ -83,11 +83,11 @@ def test_the_manifest_lists_the_code(section, module):
 
 def test_the_manifest_and_the_docs_list_the_settings():
     options = INFO["config"]["deferral"]["options"]
-    assert {name: float(option["default"]) for name, option in options.items()} == Settings()._asdict()
-    documented = re.findall(
-        r"^\| `(\w+)` \| (\d+) \|", (ROOT / "docs/configuration.md").read_text(), re.MULTILINE
-    )
-    assert {name: float(default) for name, default in documented} == Settings()._asdict()
+    defaults = {name: option["default"] for name, option in options.items()}
+    numbers = {name: float(defaults[name]) for name, option in options.items() if option["type"] != "string"}
+    assert numbers == Settings()._asdict()
+    page = (ROOT / "docs/configuration.md").read_text()
+    assert dict(re.findall(r"^\| `(\w+)` \| `?([\d*]*)`? ?\|", page, re.MULTILINE)) == defaults
 
 
 def test_this_environment_meets_every_requirement():

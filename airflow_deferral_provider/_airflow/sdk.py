@@ -13,6 +13,9 @@ import airflow
 
 if TYPE_CHECKING:
     from airflow.dag_processing.dagbag import DagBag as DagBag
+    from airflow.providers.standard.decorators.sensor import (
+        DecoratedSensorOperator as DecoratedSensorOperator,
+    )
     from airflow.sdk import DAG as DAG
     from airflow.sdk import BaseHook as BaseHook
     from airflow.sdk import BaseOperator as BaseOperator
@@ -22,6 +25,7 @@ if TYPE_CHECKING:
     from airflow.sdk import PokeReturnValue as PokeReturnValue
     from airflow.sdk import get_current_context as get_current_context
     from airflow.sdk.bases.decorator import determine_kwargs as determine_kwargs
+    from airflow.sdk.bases.decorator import task_decorator_factory as task_decorator_factory
     from airflow.sdk.configuration import conf as conf
     from airflow.sdk.exceptions import AirflowException as AirflowException
     from airflow.sdk.exceptions import AirflowFailException as AirflowFailException
@@ -31,7 +35,10 @@ if TYPE_CHECKING:
     from airflow.sdk.exceptions import AirflowSkipException as AirflowSkipException
     from airflow.sdk.exceptions import AirflowTaskTimeout as AirflowTaskTimeout
     from airflow.sdk.exceptions import TaskDeferred as TaskDeferred
+    from airflow.sdk.execution_time.context import context_to_airflow_vars as context_to_airflow_vars
+    from airflow.sdk.execution_time.context import set_current_context as set_current_context
     from airflow.sdk.io import get_fs as get_fs
+    from airflow.sdk.plugins_manager import integrate_macros_plugins as integrate_macros_plugins
     from airflow.sdk.timezone import parse as parse
 
 IS_AIRFLOW_2 = airflow.__version__.startswith("2.")
@@ -55,12 +62,17 @@ _HOMES: dict[str, tuple[str, ...]] = {
     "Context": ("airflow.sdk", "airflow.utils.context"),
     "DAG": ("airflow.sdk", "airflow.models.dag"),
     "DagBag": ("airflow.dag_processing.dagbag", "airflow.models.dagbag"),
+    "DecoratedSensorOperator": (
+        ("airflow.decorators.sensor",) if IS_AIRFLOW_2 else ("airflow.providers.standard.decorators.sensor",)
+    ),
     "PokeReturnValue": ("airflow.sdk", "airflow.sensors.base"),
     "Stats": ("airflow.sdk.observability.stats", "airflow.stats"),
     "conf": ("airflow.sdk.configuration", "airflow.configuration"),
+    "context_to_airflow_vars": ("airflow.sdk.execution_time.context", "airflow.utils.operator_helpers"),
     "determine_kwargs": ("airflow.sdk.bases.decorator", "airflow.utils.operator_helpers"),
     "get_current_context": ("airflow.sdk", "airflow.operators.python"),
     "get_fs": ("airflow.sdk.io", "airflow.io"),
+    "integrate_macros_plugins": ("airflow.sdk.plugins_manager", "airflow.plugins_manager"),
     "parse": ("airflow.sdk.timezone", "airflow.utils.timezone"),
     "redact": (
         "airflow.sdk.log",
@@ -68,6 +80,8 @@ _HOMES: dict[str, tuple[str, ...]] = {
         "airflow.sdk.execution_time.secrets_masker",
         "airflow.utils.log.secrets_masker",
     ),
+    "set_current_context": ("airflow.sdk.execution_time.context", "airflow.models.taskinstance"),
+    "task_decorator_factory": ("airflow.sdk.bases.decorator", "airflow.decorators.base"),
 }
 
 

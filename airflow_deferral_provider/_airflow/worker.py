@@ -75,10 +75,14 @@ def _api_server_knows_a_triggerer() -> bool:
 
 
 def call_execute(task: Any, context: Any) -> Any:
-    """Call ``execute`` with the token by which an operator knows that Airflow is the caller."""
-    token = pkgutil.resolve_name(
-        "airflow.models.base:_sentinel"
-        if IS_AIRFLOW_2
-        else "airflow.sdk.bases.operator:ExecutorSafeguard.sentinel_value"
-    )
-    return task.execute(context, **{f"{type(task).__name__}__sentinel": token})
+    """Call ``execute`` in the way by which an operator knows that Airflow is the caller."""
+    if IS_AIRFLOW_2:
+        token = pkgutil.resolve_name("airflow.models.base:_sentinel")
+        return task.execute(context=context, **{f"{type(task).__name__}__sentinel": token})
+    from airflow.sdk.bases.operator import ExecutorSafeguard
+
+    before = ExecutorSafeguard.tracker.set(task)
+    try:
+        return task.execute(context=context)
+    finally:
+        ExecutorSafeguard.tracker.reset(before)

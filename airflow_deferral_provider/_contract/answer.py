@@ -35,6 +35,8 @@ class Answer(NamedTuple):
     for_trigger: Condition | None = None
     #: From the triggerer: why a worker might see something else, and the cure. A worker then confirms.
     doubt: tuple[str, str] | None = None
+    #: From the triggerer: what the check logged elsewhere, masked, for the task's log.
+    output: str = ""
 
     @classmethod
     def found(cls, value: Any = None, **fields: Any) -> Answer:
@@ -65,12 +67,15 @@ def _bare_not_yet(note: str) -> Answer:
 
 
 class Fault(NamedTuple):
-    """An error, in words that are safe to store and show. The other fields are those of ``PassingFault``."""
+    """An error, in words that are safe to store and show. It has the fields of ``PassingFault``."""
 
     message: str
     passing: bool
     until: float | None = None
     missing: bool = False
+    #: What to do if only the triggerer has this fault, where that is known.
+    cure: str | None = None
+    output: str = ""
 
     @property
     def is_fault(self) -> bool:

@@ -39,21 +39,24 @@ def plan(
         state = state._replace(crashed_at=now)
     if state.crashed_at is not None and now < state.crashed_at + CRASH_QUARANTINE:
         obstacle = obstacle or troubles.CRASHED
+    if rules.hinted and (state.distrusts_helper or _hint_was_wrong(rules, woken_by, poke, now)):
+        state, obstacle = state._replace(distrusts_helper=True), troubles.WRONG_HINT
     trouble = obstacle or _why_workers_must_poke(rules, state, woken_by, poke, triggerer_alive)
-    rejected = _rejected(woken_by, poke)
+    rejected = None if rules.hinted else _rejected(woken_by, poke)  # a helper runs the judge too
 
     # When a worker looks again, even if the trigger has nothing to say.
     interval = worker.interval(rules, state, now)
-    if poke.holds_from is not None:
+    if poke.holds_from is not None and not rules.hinted:
         recheck_at = poke.holds_from
     elif trouble:
         recheck_at = now + max(interval, pace.FALLBACK_INTERVAL)
     else:
-        safety = max(interval, pace.SAFETY_INTERVAL) if rejected else math.inf
+        safety = max(interval, _safety_interval(rules, state, rejected, now))
         recheck_at = now + min(safety, rules.recheck_interval or math.inf)
     if obstacle and (quiet_at := pace.quiet_at(state.seen, rules.quiet_period)) > now:
         recheck_at = min(recheck_at, quiet_at)
-    recheck_at = min(max(recheck_at, poke.until), state.deadline, worker.execution_deadline(rules, state))
+    until = poke.until if poke.holds_from is None else 0.0
+    recheck_at = min(max(recheck_at, until), state.deadline, worker.execution_deadline(rules, state))
 
     # How soon a worker may look. Each event costs a run, so one that may be in vain is held back.
     if trouble in (troubles.DISAGREEMENT, troubles.UNREAD):
@@ -71,19 +74,31 @@ def plan(
         not_before=not_before,
         backoff_since=state.started_at if rules.exponential_backoff else None,
         max_wait=rules.max_wait,
-        confirm=rules.judged,
+        confirm=rules.judged or rules.hinted,
         rejected=rejected,
         outage_since=state.outage_since,
         max_outage=rules.max_outage,
         tolerate_faults=trouble is not None,
         # Sleeping until a time of day is left to the watcher, which follows a clock that is set.
-        check_after=poke.until if poke.holds_from is None else 0.0,
+        check_after=until,
         quiet_period=rules.quiet_period,
         seen=state.seen,
     )
     state, notices = _warn_once(state, trouble, troubles.doubt_in(woken_by), interval)
     deferral = Deferral(None if obstacle else watch, recheck_at, recheck_at - now + GRACE)
     return state._replace(deferred_at=now, faults=0), deferral, notices
+
+
+def _safety_interval(rules: Rules, state: TryState, rejected: str | None, now: float) -> float:
+    """How long to rely on a trigger that may be missing something."""
+    if rules.hinted:
+        return pace.interval(pace.SAFETY_INTERVAL, state.started_at, pace.MAX_SAFETY_INTERVAL, now)
+    return pace.SAFETY_INTERVAL if rejected else math.inf
+
+
+def _hint_was_wrong(rules: Rules, woken_by: Event | None, poke: Poke, now: float) -> bool:
+    is_settling = now < pace.quiet_at(poke.seen, rules.quiet_period)
+    return isinstance(woken_by, Recheck) and woken_by.saw is not None and not poke.fault and not is_settling
 
 
 def _rejected(woken_by: Event | None, poke: Poke) -> str | None:

@@ -36,6 +36,8 @@ class Recheck:
     seen: Seen | None = None
     #: Of an error in the trigger's own code.
     traceback: str | None = None
+    #: For ``error``.
+    cure: str | None = None
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ def dump(event: Found | Recheck, mask: Callable[[Any], Any]) -> dict[str, Any]:
         extras: dict[str, Any] = {}
     else:
         stored = {"status": "recheck", "error": event.error, "outage_since": event.outage_since}
-        extras = {"saw": event.saw, "seen": event.seen, "traceback": event.traceback}
+        extras = {"saw": event.saw, "seen": event.seen, "traceback": event.traceback, "cure": event.cure}
         if event.doubt:
             extras = {"foreign": True, "foreign_fingerprint": event.saw, "doubt": list(event.doubt)}
     stored |= {name: value for name, value in extras.items() if value}
@@ -86,6 +88,7 @@ def parse(stored: Any) -> Event | None:
                 doubt=(cause, cure) if stored.get("foreign") else None,
                 seen=stored.get("seen"),
                 traceback=stored.get("traceback"),
+                cure=stored.get("cure"),
             )
     return None
 

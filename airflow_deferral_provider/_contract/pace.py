@@ -11,6 +11,8 @@ from airflow_deferral_provider._contract.records import Notice, Seen
 FALLBACK_INTERVAL = 60.0
 #: And this often when a trigger watches but may not see everything.
 SAFETY_INTERVAL = 300.0
+#: While a helper pokes, that interval doubles up to this.
+MAX_SAFETY_INTERVAL = 3600.0
 #: Faults stretch a short interval up to this, so a source that is back is soon noticed.
 MAX_FAULT_BACKOFF = 30.0
 

@@ -27,6 +27,8 @@ class Rules(NamedTuple):
     quiet_period: float = 0.0
     #: A user's callable has a say, so only a worker can end the wait.
     judged: bool = False
+    #: The poke is a user's code. A helper process runs it for the trigger, and its answer is only a hint.
+    hinted: bool = False
     min_deferral: float = 0.0
     max_outage: float = 1800.0
     recheck_interval: float = 0.0
@@ -57,6 +59,8 @@ class TryState(NamedTuple):
     warned_of_doubt: bool = False
     #: As JSON, the part that an event held of what a trigger found. The wait can now only succeed.
     found_in_part: str | None = None
+    #: A helper has said "true" where a worker did not, so no other is asked in this try.
+    distrusts_helper: bool = False
 
 
 class Poke(NamedTuple):

@@ -11,6 +11,8 @@ from airflow_deferral_provider._contract.events import Found, Recheck
 from airflow_deferral_provider._contract.records import Notice, Plan, Seen
 
 _NO_ANSWER_YET = Fault("no answer yet", passing=True)
+#: So many changes of a check's output are logged, and after that one more for each minute of waiting.
+_FREE_OUTPUTS = 10
 
 
 class WatchState(NamedTuple):
@@ -25,6 +27,9 @@ class WatchState(NamedTuple):
     answer: Answer | None = None
     #: One answer without a doubt shows that the triggerer sees what workers see.
     trusted: bool = False
+    #: The last output that was logged, and how many have been.
+    output: str = ""
+    outputs: int = 0
 
 
 def start(plan: Plan, now: float) -> WatchState:
@@ -39,12 +44,22 @@ def interval(plan: Plan, now: float) -> float:
 def after_check(
     plan: Plan, watch: WatchState, outcome: Answer | Fault, now: float
 ) -> tuple[WatchState, Found | Recheck | None, list[Notice]]:
+    watch, shown = _show_output(watch, outcome.output, now)
     if isinstance(outcome, Fault):
-        return _after_fault(plan, watch._replace(fault=outcome), outcome, now)
+        watch, wake, notices = _after_fault(plan, watch._replace(fault=outcome), outcome, now)
+        return watch, wake, shown + notices
     _, notices = pace.track_outage(watch.outage_since, None, now)
     seen = pace.track_quiet(watch.seen, outcome, plan.quiet_period, now)
-    watch = WatchState(watch.began, None, seen, None, outcome, watch.trusted or outcome.doubt is None)
-    return watch, _event_for(plan, watch, outcome, now), notices
+    trusted = watch.trusted or outcome.doubt is None
+    watch = watch._replace(outage_since=None, seen=seen, fault=None, answer=outcome, trusted=trusted)
+    return watch, _event_for(plan, watch, outcome, now), shown + notices
+
+
+def _show_output(watch: WatchState, output: str, now: float) -> tuple[WatchState, list[Notice]]:
+    if output in ("", watch.output) or watch.outputs >= _FREE_OUTPUTS + (now - watch.began) // 60:
+        return watch, []
+    notice = Notice("info", f"The poke logged:\n{output}")
+    return watch._replace(output=output, outputs=watch.outputs + 1), [notice]
 
 
 def _after_fault(
@@ -53,7 +68,7 @@ def _after_fault(
     if plan.tolerate_faults:
         return watch, None, []
     if not fault.passing:
-        return watch, Recheck(fault.message), []
+        return watch, Recheck(fault.message, cure=fault.cure), []
     outage_since, notices = pace.track_outage(watch.outage_since, fault, now)
     watch = watch._replace(outage_since=outage_since)
     return watch, recheck(watch) if now >= _patience_ends(plan, watch) else None, notices
@@ -92,7 +107,7 @@ def _patience_ends(plan: Plan, watch: WatchState) -> float:
 
 def recheck(watch: WatchState) -> Recheck:
     if watch.fault:
-        return Recheck(watch.fault.message, watch.outage_since, seen=watch.seen)
+        return Recheck(watch.fault.message, watch.outage_since, seen=watch.seen, cure=watch.fault.cure)
     if watch.answer and not watch.trusted:
         return Recheck(saw=watch.answer.fingerprint, doubt=watch.answer.doubt)
     return Recheck(None, watch.outage_since, seen=watch.seen)

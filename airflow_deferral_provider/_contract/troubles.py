@@ -14,14 +14,24 @@ class Trouble(NamedTuple):
     cure: str
 
 
-def overridden(sensor: str, part: str) -> Trouble:
-    cause = f"{sensor} overrides {part}, which the triggerer cannot run"
-    return Trouble("overridden", cause, "Move that logic into a callable argument or a Source.")
-
-
 def unstorable(name: str) -> Trouble:
     cause = f"The condition's {name!r} holds a secret or a value that is not JSON, so it cannot be stored"
     return Trouble("unstorable", cause, "Keep secrets in the connection, and pass plain values.")
+
+
+def unstorable_run(part: str, max_kib: int) -> Trouble:
+    cause = f"A helper process would need the run's {part}, which holds a secret or over {max_kib} KiB"
+    return Trouble("unstorable", cause, "Keep secrets in connections or Variables, and large data elsewhere.")
+
+
+def impersonated(user: str) -> Trouble:
+    cause = f"The task runs as the user {user}, which a helper process of the triggerer cannot"
+    return Trouble("impersonated", cause, "Remove run_as_user, if the poke does not need it.")
+
+
+def no_context(error: str) -> Trouble:
+    cause = f"This Airflow does not give what a helper process needs to know of the task ({error})"
+    return Trouble("no_context", cause, "Upgrade airflow-deferral-provider.")
 
 
 SILENCED = Trouble("silenced", "The poke failed and silent_fail is set", "See the error above.")
@@ -44,6 +54,11 @@ DISAGREEMENT = Trouble(
     "The triggerer found what this worker does not",
     "Check that both reach the same server, with the same connection and rights.",
 )
+WRONG_HINT = Trouble(
+    "wrong_hint",
+    "The poke was true in the triggerer's helper process and is not on this worker",
+    "Check that it is safe to repeat, and does not depend on the machine that it runs on.",
+)
 UNREAD = Trouble("unread", "What the trigger found could not be read again", "See the error above.")
 
 
@@ -55,7 +70,7 @@ def reported_by(event: Event | None) -> Trouble | None:
             return CRASHED
         case Recheck(error=str(error)):
             cause = f"The triggerer could not check what this worker can ({error})"
-            cure = "Give the triggerer the worker's credentials, network route and packages."
+            cure = event.cure or "Give the triggerer the worker's credentials, network route and packages."
             return Trouble("trigger_fault", cause, cure)
     return None
 

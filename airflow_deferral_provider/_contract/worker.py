@@ -34,6 +34,11 @@ _GONE = Notice(
     "What the trigger found was too large or too secret for its event, and is gone now. "
     "The task returns only the part that the event held.",
 )
+_FOUND_FIRST = Notice(
+    "warning",
+    "This worker's poke was true before that of the triggerer's helper process. If that happens often, "
+    "check that the poke does not depend on the machine that it runs on.",
+)
 
 
 def after_event(
@@ -92,7 +97,7 @@ def after_poke(
         return state, Succeed(json.loads(state.found_in_part)), [_GONE, _done(rules, state, now)]
     state, notices = _note(rules, state, poke, now)
     if poke.done:
-        notices += _why_no_trigger_found_it(state, woken_by)
+        notices += _why_no_trigger_found_it(rules, state, woken_by)
         return state, Succeed(poke.value), [*notices, _done(rules, state, now)]
     return state, _ending(rules, state, woken_by, poke, now) or _pause(rules, state, poke, now), notices
 
@@ -117,7 +122,9 @@ def _note(rules: Rules, state: TryState, poke: Poke, now: float) -> tuple[TrySta
     return state._replace(outage_since=outage_since, faults=state.faults + 1 if poke.fault else 0), notices
 
 
-def _why_no_trigger_found_it(state: TryState, woken_by: Event | None) -> list[Notice]:
+def _why_no_trigger_found_it(rules: Rules, state: TryState, woken_by: Event | None) -> list[Notice]:
+    if rules.hinted and not state.fallback and woken_by == Recheck():
+        return [_FOUND_FIRST]
     doubt = None if state.warned_of_doubt else troubles.doubt_in(woken_by)
     trouble = doubt or troubles.reported_by(woken_by)
     if trouble is None or trouble.kind == state.fallback:

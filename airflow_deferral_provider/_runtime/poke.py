@@ -55,6 +55,8 @@ class Look(NamedTuple):
     obstacle: troubles.Trouble | None = troubles.NOTHING_TO_WATCH
     #: The poke as Airflow's ``poke()`` would return it.
     result: Any = False
+    #: No source can repeat it, so a helper process does.
+    runs_users_code: bool = False
 
 
 def look(sensor: Sensor, rules: Rules, state: TryState, context: Any) -> Look:
@@ -79,7 +81,9 @@ def look(sensor: Sensor, rules: Rules, state: TryState, context: Any) -> Look:
         if isinstance(error, LastingFault) and condition is not None and not rules.silent_fail:
             error.args = (f"While waiting for {rules.awaited}: {error}",)
         poke, result = with_error(Poke(answer, seen=seen), error), False
-    return Look(poke, condition, _obstacle(sensor, condition, hook), result)
+    if hook is not None:
+        return Look(poke, None, None, result, runs_users_code=True)
+    return Look(poke, condition, _obstacle(condition), result)
 
 
 def with_result(poke: Poke, result: Any) -> Poke:
@@ -124,9 +128,7 @@ def _judge(sensor: Sensor, answer: Answer, context: Any) -> Any:
     return sdk.PokeReturnValue(is_done=True, xcom_value=readable(answer.value)) if verdict else False
 
 
-def _obstacle(sensor: Sensor, condition: Condition | None, hook: Any) -> troubles.Trouble | None:
-    if hook is not None:
-        return troubles.overridden(type(sensor).__name__, "its hook")
+def _obstacle(condition: Condition | None) -> troubles.Trouble | None:
     if condition is None:
         return troubles.NOTHING_TO_WATCH
     unstorable = (name for name, value in condition.items() if not can_store(name, value))

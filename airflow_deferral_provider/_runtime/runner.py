@@ -23,10 +23,18 @@ T = TypeVar("T")
 #: For calls that are part of no request, such as a listener's.
 _SPARE_THREADS = 8
 _CLOSE_TIMEOUT = 5.0
-_MAX_MESSAGE = 1000
+MAX_MESSAGE = 1000
 
 #: The check on whose behalf a source is calling, if any.
 _current_check: ContextVar[Check | None] = ContextVar("check", default=None)
+
+
+class Reported(Exception):
+    """A fault that is already worded and scrubbed, as one from a helper process is."""
+
+    def __init__(self, fault: Fault) -> None:
+        super().__init__(fault.message)
+        self.fault = fault
 
 
 class Runner:
@@ -143,9 +151,11 @@ class Runner:
         return answer._replace(note=scrub(answer.note, self.connection)) if answer.note else answer
 
     def fault(self, error: Exception) -> Fault:
+        if isinstance(error, Reported):
+            return error.fault
         is_worded = isinstance(error, PassingFault | LastingFault)
         message = scrub(str(error) if is_worded else f"{type(error).__name__}: {error}", self.connection)
-        message = " ".join(message.split())[:_MAX_MESSAGE]
+        message = " ".join(message.split())[:MAX_MESSAGE]
         if isinstance(error, PassingFault):
             return Fault(message, True, error.until, error.missing)
         return Fault(message, passing=not is_worded and self.source.is_passing(error))

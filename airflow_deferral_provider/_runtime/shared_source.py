@@ -59,7 +59,7 @@ class SharedSource:
 
     @property
     def concurrency(self) -> int:
-        return self._runner.concurrency if self._runner else 1
+        return self._runner.source.concurrency if self._runner else 1
 
     async def prepare(self) -> Fault | None:
         if self._now() >= self._renew_at:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from airflow_deferral_provider._airflow.worker import triggerer_may_be_alive
+from airflow_deferral_provider._contract.troubles import Trouble
 from airflow_deferral_provider._runtime.settings import Settings
 
 
@@ -28,6 +29,8 @@ class Surroundings(NamedTuple):
     clock: Clock = Clock()
     load_settings: Callable[[], Settings] = Settings.load
     triggerer_may_be_alive: Callable[[], bool] = triggerer_may_be_alive
+    #: In place of ``helpers.order.for_a_helper``.
+    for_a_helper: Callable[[Any, dict[str, Any], float], dict[str, Any] | Trouble] | None = None
 
     def settings(self, request_timeout: float | None) -> Settings:
         """The deployment's settings, with a sensor's own time limit if it has one."""

@@ -71,8 +71,9 @@ class Threads(ThreadPoolExecutor):
             result = function()
         except BaseException as error:
             self._idle.release()
-            # SystemExit from a user's function would stop the triggerer's loop.
-            future.set_exception(error if isinstance(error, Exception) else RuntimeError(repr(error)))
+            # SystemExit would stop the triggerer's loop, and asyncio never delivers a StopIteration.
+            is_fit = isinstance(error, Exception) and not isinstance(error, StopIteration)
+            future.set_exception(error if is_fit else RuntimeError(repr(error)))
         else:
             self._idle.release()
             future.set_result(result)

@@ -26,10 +26,11 @@ from airflow_deferral_provider._contract.records import (
     TryState,
 )
 from airflow_deferral_provider._runtime import memory, one_off
+from airflow_deferral_provider._runtime.helpers.order import for_a_helper
 from airflow_deferral_provider._runtime.poke import Look, Sensor, describe, look, with_error, with_result
 from airflow_deferral_provider._runtime.secrets import can_store
 from airflow_deferral_provider._runtime.surroundings import surroundings
-from airflow_deferral_provider.sources import Condition, LastingFault, PassingFault
+from airflow_deferral_provider.sources import Answer, Condition, LastingFault, PassingFault
 
 _ERRORS: dict[str, type[BaseException]] = {
     "timeout": sdk.AirflowSensorTimeout,
@@ -91,6 +92,18 @@ class WorkerRun:
             raise inner.poke.error
         return inner.result
 
+    def hint(self, memo: dict[str, Any]) -> Answer:
+        """In a helper process: whether a worker's poke would end the wait. It raises what the poke does."""
+        read_rules = self._read_rules
+        self._read_rules = lambda: read_rules()._replace(quiet_period=0)  # the trigger keeps that time
+        self._adopt(TryState(**memo))
+        poke = self._look().poke
+        if poke.error:
+            raise poke.error
+        if not poke.done:
+            return Answer.not_yet(until=poke.until if poke.holds_from is None else None)
+        return Answer.found(fingerprint=(poke.answer and poke.answer.fingerprint) or "true")
+
     def kill(self) -> None:
         """Cancel the sensor's job, and keep Airflow from retrying if that fails."""
         # Once execution_timeout has passed, Airflow 2.11 calls this in place of a resume.
@@ -136,18 +149,22 @@ class WorkerRun:
 
     def _refresh_rules(self) -> None:
         settings = self._here.load_settings()
-        self._rules = self._read_rules()._replace(
-            judged=self.sensor.answer_judge() is not None,
-            awaited=describe(self.sensor),
+        self._rules = self._rules_now()._replace(
             min_deferral=settings.min_deferral,
             max_outage=settings.max_outage,
             recheck_interval=settings.recheck_interval,
+        )
+
+    def _rules_now(self) -> Rules:
+        return self._read_rules()._replace(
+            judged=self.sensor.answer_judge() is not None, awaited=describe(self.sensor)
         )
 
     def _wait(self, event: events.Event | None) -> Step | Handover:
         said = ""
         while not (too_late := worker.before_poke(self._rules, self._state, self._clock.time())):
             last = self._look()
+            self._rules = self._rules._replace(hinted=last.runs_users_code)
             if last.poke.answer and last.poke.answer.state == "failed":
                 self._work = "none"
             now = self._clock.time()
@@ -173,7 +190,9 @@ class WorkerRun:
         except Exception as error:
             poke = with_error(self._inner_look.poke, error)
         self._refresh_rules()  # it may have changed its poke_interval
-        return Look(poke, obstacle=troubles.overridden(type(self.sensor).__name__, "poke"))
+        if self._starts_work and not self._state.started_work:
+            return Look(poke)  # only a worker may start the job
+        return Look(poke, obstacle=None, runs_users_code=True)
 
     def _ask(self, context: Any) -> Look:
         try:
@@ -221,22 +240,34 @@ class WorkerRun:
         return True
 
     def _hand_over(self, event: events.Event | None, last: Look) -> Handover:
-        sensor, alive = self.sensor, self._here.triggerer_may_be_alive()
-        plan_at = partial(deferral.plan, self._rules, self._state, event, last.poke, last.obstacle, alive)
+        watch, alive = last.obstacle or self._what_to_watch(last), self._here.triggerer_may_be_alive()
+        obstacle = watch if isinstance(watch, troubles.Trouble) else None
+        plan_at = partial(deferral.plan, self._rules, self._state, event, last.poke, obstacle, alive)
         self._state, _, notices = plan_at(self._clock.time())
         self._log(notices)
         memory.save(self._ti, self._state)
         # Saving can be slow, and min_deferral must count from the end of this run.
         _, (plan, recheck_at, timeout), _ = plan_at(self._clock.time())
-        if plan is None:
+        if plan is None or isinstance(watch, troubles.Trouble):
             return Handover(None, recheck_at, timedelta(seconds=timeout))
-        watch = {
-            "source": one_off.find_source(sensor.source_class),
+        watch["source"] = one_off.find_source(watch["source"])
+        return Handover(watch | plan._asdict(), recheck_at, timedelta(seconds=timeout))
+
+    def _what_to_watch(self, last: Look) -> dict[str, Any] | troubles.Trouble:
+        if last.runs_users_code:
+            timeout = self._here.settings(self._rules.request_timeout).request_timeout
+            return (self._here.for_a_helper or for_a_helper)(self._context, self._memo(), timeout)
+        return {
+            "source": self.sensor.source_class,
             "condition": last.condition,
             "request_timeout": self._rules.request_timeout,
             "cancel": self._storable_cancel_request() if self._work == "running" else None,
         }
-        return Handover(watch | plan._asdict(), recheck_at, timedelta(seconds=timeout))
+
+    def _memo(self) -> dict[str, Any]:
+        """What :meth:`hint` gets."""
+        kept = ("started_at", "deadline", "arguments", "started_work")
+        return {name: getattr(self._state, name) for name in kept}
 
     def _storable_cancel_request(self) -> Condition:
         """Empty if there is none. A bad one is reported when a worker needs it."""

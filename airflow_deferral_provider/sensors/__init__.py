@@ -3,6 +3,7 @@
 import pkgutil
 from typing import TYPE_CHECKING, Any
 
+from airflow_deferral_provider.sensors.adopted import deferrable
 from airflow_deferral_provider.sensors.audit_table import AuditTableSensor
 from airflow_deferral_provider.sensors.base import BaseDeferrableSensor
 from airflow_deferral_provider.sensors.check import CheckSensor
@@ -34,6 +35,7 @@ __all__ = [
     "SqlSensor",
     "TimeDeltaSensor",
     "TimeSensor",
+    "deferrable",
 ]
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from airflow_deferral_provider._airflow.masker import masked
 from airflow_deferral_provider._airflow.sdk import BaseSensorOperator, PokeReturnValue, conf
+from airflow_deferral_provider.sensors._deferring import defer_or_return, failure_as_event
 from airflow_deferral_provider.sources import arguments
 
 if TYPE_CHECKING:
@@ -34,6 +35,8 @@ class BaseDeferrableSensor(BaseSensorOperator):
     optional_conn_id: str | None = None
 
     _quiet_period = 0.0
+    #: Set by ``deferrable()``.
+    _defers_by_default = False
     #: A subclass from before there was such an argument may have a request_timeout of its own.
     _has_request_timeout = False
     _worker_run: WorkerRun | None = None
@@ -47,7 +50,9 @@ class BaseDeferrableSensor(BaseSensorOperator):
     ) -> None:
         super().__init__(**kwargs)
         if deferrable is None:
-            deferrable = conf.getboolean("operators", "default_deferrable", fallback=False)
+            deferrable = self._defers_by_default or conf.getboolean(
+                "operators", "default_deferrable", fallback=False
+            )
         self.deferrable = deferrable
         if request_timeout is not None:
             self.request_timeout = arguments.seconds("request_timeout", request_timeout)
@@ -81,7 +86,7 @@ class BaseDeferrableSensor(BaseSensorOperator):
         return None
 
     def own_hook(self) -> Any:
-        """A hook that the source must use in place of its own. The triggerer has none, so workers poke."""
+        """A hook that the source must use in place of its own. While deferred, a helper process pokes."""
         return None
 
     def before_waiting(self, context: Context) -> Mapping[str, Any] | None:
@@ -125,7 +130,7 @@ class BaseDeferrableSensor(BaseSensorOperator):
 
     def poke(self, context: Context) -> bool | PokeReturnValue:
         if self._worker_run is None or self._worker_run.sensor is not self:  # a user's test is the caller
-            self._worker_run = self._new_run(context)
+            self._worker_run = self._deferral_run(context)
         return self._worker_run.poke(context)  # type: ignore[no-any-return]
 
     def execute(self, context: Context) -> Any:
@@ -136,12 +141,12 @@ class BaseDeferrableSensor(BaseSensorOperator):
                 type(self).__name__,
                 self._waiting_mode,
             )
-        self._worker_run = self._new_run(context)
+        self._worker_run = self._deferral_run(context)
         return self._defer_or_return(self._worker_run.begin)
 
     def execute_complete(self, context: Context, event: Any = None) -> Any:
         """Carry on after a deferral."""
-        self._worker_run = self._new_run(context)
+        self._worker_run = self._deferral_run(context)
         return self._defer_or_return(partial(self._worker_run.resume, event))
 
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
@@ -149,21 +154,25 @@ class BaseDeferrableSensor(BaseSensorOperator):
         # would turn every error into a skip.
         given = next_kwargs or {}
         if next_method == "__fail__":
-            lines = masked("".join(given.get("traceback") or ()))
-            return self.execute_complete(
-                context, {"status": "airflow", "error": given.get("error"), "traceback": lines}
-            )
+            return self.execute_complete(context, failure_as_event(given))
         return getattr(self, next_method)(context, **given)
 
     def on_kill(self) -> None:
         from airflow_deferral_provider._airflow.worker import current_context
 
         if self._starts_work:
-            (self._worker_run or self._new_run(current_context())).kill()
+            (self._worker_run or self._deferral_run(current_context())).kill()
+
+    def _defer_or_return(self, run: Callable[[], Any]) -> Any:
+        return defer_or_return(self, run, "execute_complete")
 
     @property
     def _starts_work(self) -> bool:
         return self.is_replaced("before_waiting", BaseDeferrableSensor)
+
+    @property
+    def _has_own_poke(self) -> bool:
+        return self.is_replaced("poke", BaseDeferrableSensor)
 
     @property
     def _deferral_would_skip_code(self) -> bool:
@@ -200,22 +209,9 @@ class BaseDeferrableSensor(BaseSensorOperator):
             request_timeout=self.request_timeout if self._has_request_timeout else None,
         )
 
-    def _new_run(self, context: Context) -> WorkerRun:
+    def _deferral_run(self, context: Context) -> WorkerRun:
         from airflow_deferral_provider._runtime.worker import WorkerRun
 
-        own_poke = self.is_replaced("poke", BaseDeferrableSensor)
         return WorkerRun(
-            self, self._contract_rules, context, starts_work=self._starts_work, own_poke=own_poke
+            self, self._contract_rules, context, starts_work=self._starts_work, own_poke=self._has_own_poke
         )
-
-    def _defer_or_return(self, run: Callable[[], Any]) -> Any:
-        """Carry out a run, and defer if that is how it ends. Otherwise return the task's result."""
-        # Before the run: loading these takes time, which would otherwise come out of min_deferral.
-        from airflow_deferral_provider._airflow.worker import stock_timer
-        from airflow_deferral_provider._runtime.worker import Handover
-        from airflow_deferral_provider.triggers.base import trigger_for
-
-        if isinstance(outcome := run(), Handover):
-            trigger = trigger_for(**outcome.watch) if outcome.watch else stock_timer(outcome.recheck_at)
-            self.defer(trigger=trigger, method_name="execute_complete", timeout=outcome.timeout)
-        return outcome

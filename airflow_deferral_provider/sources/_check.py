@@ -20,12 +20,16 @@ MAX_STEP = 0.2
 
 
 class FunctionSource(Source):
-    """Condition: ``{"options": {"check": "module:name"}, "kwargs"}``. Each function has its own threads."""
+    """
+    Condition: ``{"options": {"check": name}, "kwargs"}``.
+
+    The sensor brings the function. Only a trigger that 0.1.0 stored imports it, by ``"module:name"``.
+    """
 
     _warned = False
 
     async def open(self) -> None:
-        self._function = await self.in_thread(pkgutil.resolve_name, self.options["check"])
+        self._function = self.sensor_hook or await self.in_thread(pkgutil.resolve_name, self.options["check"])
 
     async def check(self, condition: Condition) -> Answer:
         call = partial(self._function, **decode(condition["kwargs"]))

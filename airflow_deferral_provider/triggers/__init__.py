@@ -9,6 +9,7 @@ from airflow_deferral_provider.triggers.external_task import ExternalTaskTrigger
 from airflow_deferral_provider.triggers.file import FileTrigger
 from airflow_deferral_provider.triggers.http import HttpTrigger
 from airflow_deferral_provider.triggers.object_storage import ObjectStorageTrigger
+from airflow_deferral_provider.triggers.poke import PokeTrigger
 from airflow_deferral_provider.triggers.redis import RedisKeyTrigger
 from airflow_deferral_provider.triggers.s3 import S3KeyTrigger
 from airflow_deferral_provider.triggers.sql import SqlTrigger
@@ -24,6 +25,7 @@ __all__ = [
     "NewFileTrigger",
     "NewS3ObjectTrigger",
     "ObjectStorageTrigger",
+    "PokeTrigger",
     "RedisKeyTrigger",
     "S3KeyTrigger",
     "SourceTrigger",

@@ -3,6 +3,6 @@ from airflow_deferral_provider.triggers.base import ConditionTrigger
 
 
 class CheckTrigger(ConditionTrigger):
-    """Waits for a function's result to be true."""
+    """Waits for an importable function's result to be true. It finishes the waits that 0.1.0 deferred."""
 
     source = FunctionSource

@@ -14,6 +14,7 @@ RULES = {
     "wrong-when-deferred": "error",
     "holds-slot": "warning",
     "could-defer": "warning",
+    "falls-back": "warning",
     "no-timeout": "warning",
     "fast-poll": "warning",
     "local-file": "warning",

@@ -1,4 +1,4 @@
-"""``holds-slot`` and ``could-defer``: waits that could be left to the triggerer."""
+"""``holds-slot``, ``could-defer`` and ``falls-back``: waits that workers do in the triggerer's place."""
 
 from __future__ import annotations
 
@@ -6,9 +6,14 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+from airflow_deferral_provider._airflow.dag_files import impersonated_user
+from airflow_deferral_provider._airflow.deferring import has_a_loop_of_its_own
+from airflow_deferral_provider._contract import troubles
 from airflow_deferral_provider.cli._audit import modes
 from airflow_deferral_provider.cli._audit.findings import Finding
 from airflow_deferral_provider.cli._audit.tasks import Task
+from airflow_deferral_provider.sensors._adoption import path_of
+from airflow_deferral_provider.sensors._unfit import why_it_must_not_defer
 
 _REPLACED = ("S3KeySensor", "SqlSensor", "HttpSensor", "RedisKeySensor", "DateTimeSensor")
 #: These can defer, but then give wrong results or ignore ``timeout``.
@@ -20,8 +25,10 @@ _WAIT_SWITCHES = ("wait_for_completion", "wait_for_termination", "wait_until_fin
 def check(task: Task) -> Iterator[Finding]:
     operator = task.operator
     if task.mode == "deferred":
-        return
-    if not task.is_sensor or modes.is_ours(operator, "HttpJobOperator"):
+        if modes.needs_a_helper(operator) and (user := impersonated_user(operator)):
+            _, cause, cure = troubles.impersonated(user)
+            yield Finding("falls-back", task, f"{cause}, so a worker starts for every poke.", cure)
+    elif not task.is_sensor or modes.is_ours(operator, "HttpJobOperator"):
         if _waits_for_a_job(operator) and not modes.obstacle(operator):
             message = f"{task.kind} holds a worker slot while its job runs."
             yield Finding("could-defer", task, message, "Pass deferrable=True.")
@@ -50,6 +57,8 @@ def _starts(sensor: Any) -> str:
 def _in_vain(task: Task) -> str:
     asked = getattr(task.operator, "deferrable", task.dag.default_args.get("deferrable"))
     reason = modes.obstacle(task.operator)
+    if modes.is_adopted(task.operator):
+        return f" Wrapping or adopting it has no effect: {reason}."
     return f" It ignores deferrable=True: {reason}." if asked and reason else ""
 
 
@@ -62,5 +71,19 @@ def _cure(task: Task) -> str:
             return f"Use {name} from airflow_deferral_provider.sensors, with deferrable=True."
     if modes.is_official(operator, "SubDagOperator"):  # a sensor, on Airflow 2
         return "Replace the sub-DAG with a TaskGroup."
-    cure = "Move the check to a CheckSensor with deferrable=True"
-    return f'{cure}, or pass mode="reschedule".' if task.mode == "poke" else f"{cure}."
+    if modes.is_ours(operator):
+        return "Override execute_complete too, and pass deferrable=True."
+    return _way_in(task)
+
+
+def _way_in(task: Task) -> str:
+    """For a sensor that cannot defer by itself."""
+    cls = type(task.operator)
+    if reason := why_it_must_not_defer(cls):
+        return f"It cannot defer: {reason}. Give it a pool of its own, or rewrite its poke."
+    if has_a_loop_of_its_own(cls):
+        return "Move its check to poke(), call super().execute(context), and wrap its class in deferrable()."
+    if modes.is_adopted(task.operator):
+        return "Remove its execution_timeout."
+    by_hand = "@task.deferrable_sensor" if task.kind == "@task.sensor" else f"deferrable({cls.__name__})"
+    return f"Use {by_hand}, or add {path_of(cls)} to [deferral] adopt_sensors."

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from airflow_deferral_provider._airflow.deferring import can_defer
 from airflow_deferral_provider._airflow.sdk import BaseSensorOperator
 from airflow_deferral_provider.cli._audit import mapping, modes
 from airflow_deferral_provider.cli._audit.load import Folder
@@ -44,6 +45,11 @@ class Task:
         return line
 
     @property
+    def defers_by_itself(self) -> bool:
+        """With a trigger of its own, whose faults are then the task's."""
+        return self.mode == "deferred" and not modes.needs_a_helper(self.operator)
+
+    @property
     def kind(self) -> str:
         return str(self.operator.operator_name)
 
@@ -54,7 +60,7 @@ def waiting_tasks(folder: Folder) -> tuple[list[Task], list[Unjudged]]:
         for node in dag.tasks:
             cls = node.operator_class if mapping.is_mapped(node) else node.__class__
             is_sensor = issubclass(cls, BaseSensorOperator)
-            if not is_sensor and not modes.can_defer(cls):
+            if not is_sensor and not can_defer(cls):
                 continue
             try:
                 operator = mapping.first_instance(node) if mapping.is_mapped(node) else node

@@ -18,7 +18,7 @@ def check(task: Task) -> Iterator[Finding]:
     sensor = task.operator
     if _has_no_timeout(task):
         # Deferred, Airflow 2's own ExternalTaskSensor looks at nothing else.
-        old = task.mode == "deferred" and modes.is_airflow_2s_external_sensor(sensor)
+        old = task.defers_by_itself and modes.is_airflow_2s_external_sensor(sensor)
         yield Finding(
             "no-timeout",
             task,
@@ -54,7 +54,8 @@ def _has_no_timeout(task: Task) -> bool:
     sensor = task.operator
     if sensor.timeout != _DEFAULT_TIMEOUT or modes.is_timer(sensor) or task.dag.dagrun_timeout:
         return False
-    if sensor.execution_timeout and task.mode != "reschedule":  # there it limits only one poke
+    limits_one_poke = task.mode == "reschedule" or (modes.is_adopted(sensor) and sensor.reschedule)
+    if sensor.execution_timeout and not limits_one_poke:
         return False
     return sensor._BaseOperator__init_kwargs.get("timeout") is None
 
@@ -62,7 +63,7 @@ def _has_no_timeout(task: Task) -> bool:
 def _cannot_time_out(task: Task) -> bool:
     """These pass no timeout to their trigger."""
     names = ("TimeSensor", "TimeSensorAsync", "DateTimeSensorAsync", "WaitSensor")
-    return task.mode == "deferred" and modes.is_official(task.operator, *names)
+    return task.defers_by_itself and modes.is_official(task.operator, *names)
 
 
 def _polls_fast(sensor: Any) -> bool:
@@ -74,7 +75,7 @@ def _polls_fast(sensor: Any) -> bool:
 def _is_local(sensor: Any) -> bool:
     if modes.is_ours(sensor, "ObjectStorageSensor"):
         return str(sensor.path).startswith(("file:", "local:"))
-    return modes.is_official(sensor, "FileSensor") or modes.is_ours(sensor, "FileSensor")
+    return modes.is_official(sensor, "FileSensor", "BashSensor") or modes.is_ours(sensor, "FileSensor")
 
 
 def _is_remote(sensor: Any) -> bool:

@@ -15,7 +15,7 @@ _CURE = "Use ExternalTaskSensor from airflow_deferral_provider.sensors, which ta
 
 
 def check(task: Task, folder: Folder) -> Iterator[Finding]:
-    is_deferred = task.mode == "deferred" and modes.is_official(task.operator, "ExternalTaskSensor")
+    is_deferred = task.defers_by_itself and modes.is_official(task.operator, "ExternalTaskSensor")
     if is_deferred and (faults := list(_faults(task.operator, folder))):
         message = f"Deferred, the official sensor {', and '.join(faults)}."
         yield Finding("wrong-when-deferred", task, message, _CURE)

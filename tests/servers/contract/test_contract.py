@@ -31,7 +31,8 @@ def test_what_comes_to_hold_succeeds_with_one_line_at_each_end(backend, mode, lo
     assert run.state == "success", run.error
     backend.check(run.value)
     assert run.worker_runs == (1 if mode.get("mode") == "poke" else 2)
-    assert len(logs.at()) == (3 if mode.get("mode") == "reschedule" else 2) + backend.own_lines, logs.at()
+    lines = [line for line in logs.at() if not line.startswith("Not yet: ")]
+    assert len(lines) == (3 if mode.get("mode") == "reschedule" else 2) + backend.own_lines, lines
     assert logs.warnings == []
 
 

@@ -143,13 +143,14 @@ def test_soft_fail_does_not_hide_a_callable_that_crashes(backend, mode, name):
 
 
 @on(backends.File)
-def test_a_subclass_that_overrides_poke_is_rechecked_by_workers(backend, mode, quick_rechecks, logs):
+def test_a_subclass_that_overrides_poke_needs_no_more_workers(backend, mode, logs):
     class Picky(FileSensor):
         def poke(self, context):
             return PokeReturnValue(True, "mine") if super().poke(context) else False
 
-    assert succeeds(make(Picky, **backend.arguments, **mode), on_wait=backend.arrive) == "mine"
-    assert any("Picky overrides poke" in warning for warning in logs.warnings) is ("deferrable" in mode)
+    run = run_sensor(make(Picky, **backend.arguments, **mode), on_wait=backend.arrive)
+    assert (run.value, logs.warnings) == ("mine", [])
+    assert run.worker_runs <= 2
 
 
 @on(backends.SqliteSql)

@@ -53,7 +53,8 @@ def test_a_test_may_call_poke_or_patch_it(backend, mode):
     assert sensor.poke({}) is False
     backend.arrive()
     backend.check(sensor.poke({}).xcom_value)
-    with mock.patch.object(sensor, "poke", side_effect=[False, PokeReturnValue(True, "patched")]):
+    # While the task is deferred, a poke is repeated on a worker once it is true.
+    with mock.patch.object(sensor, "poke", side_effect=[False, *[PokeReturnValue(True, "patched")] * 2]):
         assert succeeds(sensor, clock=FakeClock()) == "patched"
 
 
@@ -77,7 +78,7 @@ def test_a_path_set_on_the_instance_is_the_one_awaited(backend, mode):
 @pytest.mark.parametrize("on_class", [False, True])
 def test_a_patched_sql_hook_is_used(backend, mode, on_class, no_metadata_database):
     sensor, hook = backend.sensor(**mode, conn_id="nowhere"), mock.MagicMock()
-    hook.get_records.side_effect = [[], [("mocked",)]]
+    hook.get_records.side_effect = [[], [("mocked",)], [("mocked",)]]
     with mock.patch.object(SqlSensor if on_class else sensor, "_get_hook", return_value=hook):
         assert succeeds(sensor, clock=FakeClock()) == "mocked"
 

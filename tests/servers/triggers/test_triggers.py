@@ -24,7 +24,7 @@ def no_blocking():
         yield
 
 
-@on(*ALL)
+@on(*(backend for backend in ALL if backend is not backends.Check))  # test_stored.py has a helper's trigger
 def test_a_trigger_round_trips_through_airflows_serializer(backend):
     run = defer(backend.sensor())
     classpath, arguments = run.triggers[0]
@@ -35,7 +35,7 @@ def test_a_trigger_round_trips_through_airflows_serializer(backend):
     assert pkgutil.resolve_name(row.classpath)(**row.kwargs).serialize() == (classpath, arguments)
 
 
-@on(*WITH_A_CONNECTION, backends.Check)
+@on(*WITH_A_CONNECTION)
 async def test_a_trigger_never_blocks_the_loop(backend):
     run = defer(backend.sensor())
     backend.arrive()

@@ -1,0 +1,83 @@
+"""A worker's run of a sensor that is not ours. It keeps Airflow's rules for a poke's errors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from airflow_deferral_provider._airflow import sdk
+from airflow_deferral_provider._contract.records import Poke, Rules, TryState
+from airflow_deferral_provider._runtime.hint import fault_of
+from airflow_deferral_provider._runtime.poke import Look, with_result
+from airflow_deferral_provider._runtime.runner import Reported
+from airflow_deferral_provider._runtime.worker import WorkerRun
+from airflow_deferral_provider.sources import Answer
+
+_ENDINGS = (sdk.AirflowSensorTimeout, sdk.AirflowTaskTimeout, sdk.AirflowFailException)
+
+
+class AdoptedRun(WorkerRun):
+    sensor: Any
+
+    def __init__(self, sensor: Any, context: Any) -> None:
+        super().__init__(sensor, lambda: _rules_of(sensor), context, starts_work=False, own_poke=True)
+        #: The class of the error that ``silent_fail`` hid in the last poke.
+        self._silenced: str | None = None
+
+    def hint(self, memo: dict[str, Any]) -> Answer:
+        try:
+            return Answer.found() if self.sensor.poke(self._context) else Answer.not_yet()
+        except Exception as error:
+            # Some pokes raise until what they wait for exists. The worker has passed over this error.
+            if type(error).__name__ == memo["silenced"]:
+                return Answer.not_yet()
+            raise Reported(fault_of(error)._replace(passing=False, until=None)) from None
+
+    def _memo(self) -> dict[str, Any]:
+        return {"silenced": self._silenced}
+
+    def _start_try(self, started_at: float) -> None:
+        """No argument is pinned: as in reschedule mode, each poke sees them rendered afresh."""
+        self._adopt(TryState(started_at, started_at + self._rules.timeout))
+
+    def _read_context(self, context: Any) -> None:
+        """The sensor's ``poke()`` does that."""
+
+    def _rules_now(self) -> Rules:
+        return self._read_rules()
+
+    def _look(self) -> Look:
+        result = self._poke()
+        self._refresh_rules()  # it may have changed its poke_interval
+        return Look(with_result(Poke(), result), obstacle=None, runs_users_code=True)
+
+    def _poke(self) -> Any:
+        sensor = self.sensor
+        try:
+            return sensor.poke(self._context)
+        except sdk.AirflowSkipException:
+            raise
+        except (Exception, sdk.AirflowTaskTimeout) as error:
+            is_an_ending = isinstance(error, _ENDINGS)
+            if sensor.silent_fail and not is_an_ending:
+                sensor.log.exception("The poke failed; carrying on because silent_fail is set.")
+                self._silenced = type(error).__name__
+                return False
+            if sensor.never_fail or (sensor.soft_fail and is_an_ending):
+                flag = "never_fail" if sensor.never_fail else "soft_fail"
+                raise sdk.AirflowSkipException(f"Skipping because {flag} is set: {error}") from error
+            raise
+
+
+def _rules_of(sensor: Any) -> Rules:
+    # It keeps the meaning that it had: in reschedule mode it limits one run, which Airflow sees to.
+    spans_the_wait = sensor.execution_timeout and not sensor.reschedule
+    return Rules(
+        mode="deferred",
+        timeout=sensor.timeout,
+        poke_interval=sensor.poke_interval,
+        exponential_backoff=sensor.exponential_backoff,
+        max_wait=sensor.max_wait.total_seconds() if sensor.max_wait else None,
+        execution_timeout=sensor.execution_timeout.total_seconds() if spans_the_wait else None,
+        soft_fail=sensor.soft_fail,
+        awaited=f"the poke of {sensor.operator_name}",
+    )

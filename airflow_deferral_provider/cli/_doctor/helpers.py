@@ -1,0 +1,56 @@
+"""Starts a helper process as the triggerer would, and has it load the DAG files on this machine."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import airflow_deferral_provider
+from airflow_deferral_provider._airflow.dag_files import DagFile
+from airflow_deferral_provider._airflow.deployment import parsed_files
+from airflow_deferral_provider._contract.answer import Fault
+from airflow_deferral_provider._runtime import one_off
+from airflow_deferral_provider._runtime.helpers.source import HelperSource
+from airflow_deferral_provider._runtime.runner import Reported
+from airflow_deferral_provider.cli._doctor.finding import Finding
+from airflow_deferral_provider.sources import Answer, Condition, LastingFault, PassingFault
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+#: It has no DAGs and is sure to be here, so it shows whether a helper starts at all.
+_ANY_FILE = DagFile(None, None, airflow_deferral_provider.__file__)
+_MAX_NAMED = 3
+
+
+def examine(progress: Progress) -> Iterator[Finding]:
+    files: list[DagFile] = []
+    with suppress(Exception):  # another check reports a database that cannot be read
+        files = parsed_files()
+    condition = {"files": progress.track(files, description="Loading DAG files")}
+    try:
+        faults = one_off.run(one_off.runner_for(_Loader, None, {}).check_once(condition)).value
+    except (LastingFault, PassingFault) as fault:
+        cure = "Until that is mended, workers run the pokes that helpers would."
+        yield Finding("error", "helpers", f"No helper process works here: {fault}.", cure)
+        return
+    for cure in dict.fromkeys(fault.cure for fault in faults):
+        causes = [fault.message for fault in faults if fault.cure == cure]
+        named = "; ".join(causes[:_MAX_NAMED])
+        message = f"A helper process cannot load {len(causes)} of {len(files)} DAG files here: {named}."
+        yield Finding("warning", "helpers", message, cure or "")
+    if not faults:
+        yield Finding("ok", "helpers", f"A helper process starts here, and loads all {len(files)} DAG files.")
+
+
+class _Loader(HelperSource):
+    async def check(self, condition: Condition) -> Answer:
+        await self.load(_ANY_FILE)
+        faults: list[Fault] = []
+        for file in condition["files"]:
+            try:
+                await self.load(file)
+            except Reported as error:
+                faults.append(error.fault)
+        return Answer.found(faults)

@@ -1,0 +1,188 @@
+"""Real helper processes, given pokes that misbehave. tests/e2e/test_adoption.py has the rest of Airflow."""
+
+import asyncio
+import json
+import os
+import signal
+import textwrap
+import uuid
+from contextlib import asynccontextmanager
+
+import psutil
+import pytest
+
+from airflow_deferral_provider._runtime import one_off
+from airflow_deferral_provider._runtime.helpers import pool
+from airflow_deferral_provider._runtime.helpers.order import Order
+from airflow_deferral_provider._runtime.helpers.source import HelperSource
+from tests.support import until
+
+pytestmark = [pytest.mark.slow, pytest.mark.airflow_3_3]
+
+HEADER = """\
+import ctypes, os, subprocess, sys, time
+from pathlib import Path
+from airflow.sdk import DAG, BaseHook, get_current_context, task
+HERE = Path(__file__).parent
+"""
+DAY = "2025-03-04T00:00:00Z"
+
+
+def context_of(task_id):
+    """As a worker takes it down."""
+    ids = {"dag_id": "d", "run_id": "r"}
+    times = dict.fromkeys(("logical_date", "data_interval_start", "data_interval_end", "run_after"), DAY)
+    run = {**ids, **times, "start_date": DAY, "end_date": None, "partition_key": None, "run_type": "manual"}
+    ti = {**ids, "task_id": task_id, "try_number": 1, "id": str(uuid.uuid4())}
+    return {
+        "ti": ti | {"dag_version_id": str(uuid.uuid4())},
+        "run": {"dag_run": run | {"state": "running", "consumed_asset_events": []}, "max_tries": 0},
+        "start_date": DAY,
+    }
+
+
+class Triggerer:
+    def __init__(self, folder, runner):
+        self.folder, self._runner = folder, runner
+
+    def write(self, file="dag.py", **pokes):
+        """A DAG with one sensor for each body of a function."""
+        tasks = "".join(
+            f"@task.deferrable_sensor\ndef {name}(ds=None):\n{textwrap.indent(body, '    ')}\n{name}()\n"
+            for name, body in pokes.items()
+        )
+        (self.folder / file).write_text(f"{HEADER}with DAG('d'):\n{textwrap.indent(tasks, '    ')}")
+
+    async def poke(self, task_id, file="dag.py", timeout=60):
+        """An answer or a fault."""
+        context, memo = json.dumps(context_of(task_id)), json.dumps({"silenced": None})
+        order = Order("one", None, None, file, context, memo, timeout)
+        [result] = await self._runner.check([order._asdict()])
+        return self._runner.fault(result) if isinstance(result, Exception) else result
+
+
+def processes():
+    """The nursery, and then its helpers."""
+    found = []
+    for process in psutil.Process().children(recursive=True):
+        try:
+            found += [process] if "helpers.nursery" in " ".join(process.cmdline()) else []
+        except psutil.NoSuchProcess:
+            continue
+    return found
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@pytest.fixture
+def triggerer(tmp_path, configure):
+    configure("core", dags_folder=tmp_path)
+
+    @asynccontextmanager
+    async def triggerer(**settings):
+        configure(**settings)
+        runner = one_off.runner_for(HelperSource, None, {})
+        await runner.open()
+        try:
+            yield Triggerer(tmp_path, runner)
+        finally:
+            await runner.close()
+        await until(lambda: not processes())
+
+    return triggerer
+
+
+MISDEEDS = {
+    "hangs": ("time.sleep(1000)", "no answer within 2 s (request_timeout)"),
+    "spins": ("while True: pass", "no answer within 2 s (request_timeout)"),
+    "floods": ("while True: print('x' * 9999); os.write(2, b'y' * 9999)", "no answer within 2 s"),
+    "exits": ("os._exit(3)", "exited with status 3"),
+    "quits": ("sys.exit(3)", "SystemExit: 3"),
+    "crashes": ("ctypes.string_at(0)", "died (Segmentation fault)"),
+    "eats": ("heap = b'x' * 600 * 2**20; time.sleep(1000)", "used more than 512 MiB"),
+    "raises": ("next(iter([]))", "StopIteration"),
+}
+
+
+async def test_a_poke_that_misbehaves_harms_no_other(triggerer):
+    async with triggerer() as here:
+        here.write(healthy="return ds == '2025-03-04'", **{name: body for name, (body, _) in MISDEEDS.items()})
+        assert (await here.poke("healthy")).state == "found"
+        for name, (_, message) in MISDEEDS.items():
+            timeout = 2 if "no answer" in message else 60
+            bad, good = await asyncio.gather(here.poke(name, timeout=timeout), here.poke("healthy"))
+            assert (message in bad.message, good.state) == (True, "found"), bad
+            assert bad.passing == ("no answer" in message)
+        await until(lambda: len(processes()) <= 3)
+
+
+async def test_what_a_poke_has_started_is_killed_with_it(triggerer):
+    async with triggerer() as here:
+        here.write(
+            stuck="child = subprocess.Popen(['sleep', '1000'])\n"
+            "(HERE / 'pid').write_text(str(child.pid))\nchild.wait()"
+        )
+        assert (await here.poke("stuck", timeout=2)).is_fault
+        await until(lambda: is_gone(int((here.folder / "pid").read_text())))
+
+
+async def test_output_is_masked_and_bounded(triggerer, define):
+    define({"conn_type": "generic", "password": "poke-s3cret-pw"})
+    async with triggerer() as here:
+        here.write(
+            chatty="print('with', BaseHook.get_connection('source').password)\n"
+            "get_current_context()['task'].log.warning('%d left', 3)",
+            verbose="print('é' * 10**6)",
+        )
+        assert (await here.poke("chatty")).output == "with ***\nWARNING - 3 left"
+        assert (await here.poke("verbose")).output == "é" * 2000 + " [cut]"
+
+
+async def test_a_changed_file_or_module_is_loaded_afresh(triggerer):
+    async with triggerer() as here:
+        (here.folder / "beside.py").write_text("READY = False")
+        here.write(wait="import beside\nreturn beside.READY")
+        assert (await here.poke("wait")).state == "not_yet"
+        (here.folder / "beside.py").write_text("READY = True")
+        assert (await here.poke("wait")).state == "found"
+        here.write(wait="return False")
+        assert (await here.poke("wait")).state == "not_yet"
+
+
+async def test_where_no_helper_can_do_it_the_fault_names_the_cause_and_the_cure(triggerer):
+    async with triggerer() as here:
+        here.write(
+            swallows="try: get_current_context()['prev_start_date_success'].year\nexcept Exception: pass"
+        )
+        (here.folder / "broken.py").write_text("import only_on_workers")
+        for task_id, file, cause, cure in [
+            ("any", "absent.py", "it has no DAG file", "the same DAG files"),
+            ("any", "broken.py", "No module named 'only_on_workers'", "the workers' packages"),
+            ("other", "dag.py", "has no task d.other", "the workers' DAG files"),
+            ("swallows", "dag.py", "may not ask Airflow for GetPrevSuccessfulDagRun", "Only workers"),
+        ]:
+            fault = await here.poke(task_id, file)
+            assert (cause in fault.message, cure in fault.cure, fault.passing) == (True, True, False), fault
+
+
+async def test_helpers_go_when_idle_and_outlive_no_nursery(triggerer, monkeypatch):
+    async with triggerer() as here:
+        here.write(wait="return False")
+        await here.poke("wait")
+        nursery, helper = processes()
+        os.kill(nursery.pid, signal.SIGKILL)
+        await until(lambda: is_gone(helper.pid))
+        monkeypatch.setattr(pool, "MAX_IDLE", 0.1)
+        assert (await here.poke("wait")).state == "not_yet"
+        await until(lambda: not processes())
+
+
+async def test_a_helper_that_cannot_start_says_why(triggerer, configure):
+    configure("core", default_timezone="Nowhere/Land")
+    async with triggerer() as here:
+        assert "a helper process cannot start" in (await here.poke("any")).message

@@ -1,0 +1,259 @@
+"""Sensors that are not ours, made to defer. Their pokes run in this process, as `testing` has it."""
+
+import copy
+import importlib
+import itertools
+import pickle
+import subprocess
+import sys
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from airflow import settings
+from airflow.decorators import task
+
+from airflow_deferral_provider._airflow import sdk
+from airflow_deferral_provider._airflow.sdk import DAG, BaseSensorOperator, PokeReturnValue
+from airflow_deferral_provider.sensors import FileSensor, deferrable
+from airflow_deferral_provider.sensors.adopted import Adopted
+from airflow_deferral_provider.testing import FakeClock, SensorRun, run_sensor
+from tests.versions import STANDARD
+
+PythonSensor = importlib.import_module(f"{STANDARD}.sensors.python").PythonSensor
+BashSensor = importlib.import_module(f"{STANDARD}.sensors.bash").BashSensor
+airflows_base = sys.modules[BaseSensorOperator.__module__]
+
+
+class Scripted(BaseSensorOperator):
+    """Each poke gives what `now()` returns, or raises it."""
+
+    template_fields = ("label",)
+
+    def __init__(self, now, label="", **kwargs):
+        super().__init__(**{"task_id": "wait", "poke_interval": 60, "timeout": 3600, **kwargs})
+        self.now, self.label = now, label
+
+    def poke(self, context):
+        if isinstance(result := self.now(), BaseException):
+            raise result
+        context["ti"].xcom_push(key="label", value=self.label)
+        return result
+
+    def execute(self, context):
+        return [self.label, super().execute(context)]
+
+
+@deferrable
+class OldStyle(BaseSensorOperator):
+    def __init__(self, **kwargs):
+        super(OldStyle, self).__init__(**kwargs)  # noqa: UP008
+
+    def poke(self, context):
+        return False
+
+    def execute(self, context):
+        return super(OldStyle, self).execute(context)  # noqa: UP008
+
+
+class SqsSensor(Scripted):
+    pass
+
+
+@airflows_base.poke_mode_only
+class Stateful(BaseSensorOperator):
+    pass
+
+
+ENDINGS = [
+    True,
+    False,
+    PokeReturnValue(True, {"rows": 3}),
+    ValueError("bad"),
+    sdk.AirflowException("failed"),
+    sdk.AirflowFailException("for good"),
+    sdk.AirflowSkipException("a holiday"),
+    sdk.AirflowSensorTimeout("its own"),
+    sdk.AirflowTaskTimeout("too slow"),
+]
+FLAGS = [{}, {"soft_fail": True}, {"silent_fail": True}, {"never_fail": True}]
+
+
+def ending_of(sensor_class, ending, at_once, flags):
+    """How a sensor ends whose pokes give `ending`, from the first on or from the second."""
+    arrived = [True] * at_once
+    sensor = sensor_class(lambda: ending if arrived else False, "{{ ds }}", **flags)
+    run = run_sensor(sensor, on_wait=lambda: arrived.append(True), context={"ds": "day"}, clock=CLOCK)
+    return run.state, run.value, type(run.error), run._ti.xcoms.get("label")
+
+
+CLOCK = FakeClock()
+
+
+@pytest.mark.parametrize(("ending", "at_once", "flags"), list(itertools.product(ENDINGS, [0, 1], FLAGS)))
+def test_it_ends_as_airflows_own_loop_does(ending, at_once, flags, monkeypatch):
+    deferred = ending_of(deferrable(Scripted), ending, at_once, flags | {"timeout": 150})
+    # Airflow's loop knows only the real clock, and on 2.11 its reschedule mode needs a database.
+    mode = "poke" if sdk.IS_AIRFLOW_2 else "reschedule"
+    pokes = itertools.count(at_once)
+    official = Scripted(lambda: ending if next(pokes) else False, "{{ ds }}", **flags, mode=mode)
+    official.poke_interval, official.timeout = 0.001, 0.05 if deferred[2] is sdk.AirflowSensorTimeout else 60
+    if ending is False or (flags.get("silent_fail") and deferred[1] is None):
+        official.timeout = 0.05
+    run = run_sensor(official, context={"ds": "day"})
+    assert deferred[:3] == (run.state, run.value, type(run.error))
+
+
+def test_the_result_and_the_xcoms_are_a_workers():
+    assert ending_of(deferrable(Scripted), PokeReturnValue(True, 3), 0, {}) == (
+        "success",
+        ["day", 3],
+        type(None),
+        "day",
+    )
+
+
+def test_a_healthy_six_hour_wait_starts_few_workers(logs):
+    clock, looks = FakeClock(), []
+    began = clock.time()
+    run = SensorRun(deferrable(Scripted)(lambda: False, timeout=6 * 3600), clock=clock).start()
+    while run.waiting:
+        run.resume(run.run_trigger())
+        looks.append(round((clock.time() - began) / 60))
+    assert looks == [5, 10, 20, 40, 80, 140, 200, 260, 320, 360]
+    assert (run.worker_runs, type(run.error), logs.warnings) == (11, sdk.AirflowSensorTimeout, [])
+
+
+def test_a_helper_that_was_wrong_is_not_asked_again(logs):
+    answers = iter([False, True, False, False, True])
+    run = run_sensor(deferrable(Scripted)(lambda: next(answers)), clock=FakeClock())
+    assert run.state == "success"
+    assert [path.rpartition(".")[2] for path, _ in run.triggers] == ["SourceTrigger"] + ["DateTimeTrigger"] * 2
+    [warning] = logs.warnings
+    assert "was true in the triggerer's helper process and is not on this worker" in warning
+
+
+def test_a_helper_that_misses_it_is_overtaken_by_a_worker(logs):
+    answers = iter([False, False, True])
+    assert run_sensor(deferrable(Scripted)(lambda: next(answers)), clock=FakeClock()).state == "success"
+    assert "true before that of the triggerer's helper" in logs.warnings[0]
+
+
+def test_an_error_that_only_the_helper_has_fails_nothing(logs):
+    answers = iter([False, PermissionError("no role"), False, False, True])
+    assert run_sensor(deferrable(Scripted)(lambda: next(answers)), clock=FakeClock()).state == "success"
+    assert "could not check what this worker can (PermissionError: no role)" in logs.warnings[0]
+
+
+@pytest.mark.parametrize("error", ["Trigger timeout", "Trigger failure"])
+def test_a_lost_trigger_keeps_the_deadline(error):
+    clock = FakeClock()
+    run = SensorRun(deferrable(Scripted)(lambda: False, soft_fail=True), clock=clock).start()
+    clock.advance(3000)
+    assert run.resume_without_event(error).state == "deferred"
+    clock.advance(601)
+    assert run.resume_without_event(error).state == "skipped"
+
+
+def test_the_decorator_takes_what_task_sensor_takes():
+    arrived = []
+
+    @task.deferrable_sensor(poke_interval=0.1, timeout=60)
+    def done(name, ds=None):
+        return PokeReturnValue(bool(arrived), f"{name} {ds}")
+
+    with DAG("d"):
+        sensor = done("{{ ds }}!").operator
+    run = run_sensor(sensor, on_wait=lambda: arrived.append(1), context={"ds": "day"})
+    assert (run.state, run.value, run.worker_runs) == ("success", "day! day", 2)
+
+
+def test_a_wrapped_class_keeps_its_name_and_leaves_the_original_alone():
+    sensor = deferrable(PythonSensor)(task_id="wait", python_callable=bool)
+    assert (sensor.task_type, type(sensor).__module__) == ("PythonSensor", PythonSensor.__module__)
+    assert not issubclass(PythonSensor, Adopted)
+    assert deferrable(type(sensor)) is type(sensor) is deferrable(PythonSensor)
+    for twin in (copy.deepcopy(sensor), pickle.loads(pickle.dumps(sensor))):
+        assert SensorRun(twin).start().state == "deferred"
+
+
+def test_a_decorated_class_may_name_itself_in_super():
+    assert SensorRun(OldStyle(task_id="wait")).start().state == "deferred"
+
+
+def test_wrapping_one_of_ours_switches_it_on():
+    assert deferrable(FileSensor)(task_id="wait", filepath="/a").deferrable
+
+
+@pytest.mark.parametrize(
+    ("given", "reason"),
+    [(SqsSensor, "consumes what it finds"), (Stateful, "poke_mode_only"), (bool, "takes a sensor's class")],
+)
+def test_what_must_not_defer_is_refused(given, reason):
+    with pytest.raises((TypeError, ValueError), match=reason):
+        deferrable(given)
+
+
+@pytest.fixture
+def adopted(configure):
+    """The ids of the tasks that defer, of a DAG that has been through Airflow's policies."""
+
+    def adopted(sensors, dags="*"):
+        configure(adopt_sensors=sensors, adopt_dags=dags)
+        with DAG("sales_eu", start_date=datetime(2024, 1, 1, tzinfo=UTC), schedule=timedelta(1)) as dag:
+            Scripted(bool, task_id="in_house")
+            PythonSensor(task_id="python", python_callable=bool)
+            PythonSensor.partial(task_id="mapped", python_callable=bool).expand(op_args=[[1]])
+            task.sensor(lambda: 1, task_id="decorated")()
+            FileSensor(task_id="our_file", filepath="/a")
+            BashSensor(task_id="bash", bash_command="true")
+            SqsSensor(bool, task_id="consuming")
+            Stateful(task_id="stateful")
+            Scripted(bool, task_id="by_itself").deferrable = True
+            task(lambda: 1, task_id="no_sensor")()
+        for each in dag.tasks:
+            settings.task_policy(each)
+        return {
+            each.task_id
+            for each in dag.tasks
+            if issubclass(each.operator_class if each.task_id == "mapped" else type(each), Adopted)
+            or (each.task_id == "our_file" and each.deferrable)
+        }
+
+    return adopted
+
+
+EVERY = {"in_house", "python", "mapped", "decorated"}
+
+
+@pytest.mark.parametrize(
+    ("sensors", "dags", "expected"),
+    [
+        ("", "*", set()),
+        ("*", "*", EVERY),
+        ("*", "", EVERY),
+        ('"*"  # all of them', "hr_*, sales_*", EVERY),
+        ("*", "hr_*", set()),
+        ("*", "!sales_eu", set()),
+        ("*, ! tests.*", "*", EVERY - {"in_house"}),
+        ("*.PythonSensor\n*.Scripted", "*", EVERY - {"decorated"}),
+        (f"{BashSensor.__module__}.BashSensor {FileSensor.__module__}.FileSensor", "*", {"bash", "our_file"}),
+        (f"{__name__}.SqsSensor", "*", set()),
+    ],
+)
+def test_the_policy_takes_in_what_the_patterns_choose(adopted, sensors, dags, expected):
+    assert adopted(sensors, dags) == expected
+
+
+@pytest.mark.slow
+def test_while_the_policy_is_off_a_parse_loads_nothing_of_it():
+    code = f"""
+import sys
+from airflow import settings
+from {PythonSensor.__module__} import PythonSensor
+settings.task_policy(PythonSensor(task_id="wait", python_callable=bool))
+print(*sorted(name for name in sys.modules if name.startswith("airflow_deferral_provider.")), sep="\\n")
+"""
+    output = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    loaded = [line.partition(".")[2] for line in output.splitlines() if line.startswith("airflow_deferral")]
+    assert "policy" in loaded
+    assert [name for name in loaded if name.startswith(("sensors", "_runtime", "sources"))] == []
