@@ -9,6 +9,7 @@ import pytest
 from airflow_deferral_provider._airflow.sdk import DAG
 from airflow_deferral_provider._contract.plain import is_plain
 from airflow_deferral_provider.sensors import BaseDeferrableSensor
+from airflow_deferral_provider.sensors.adopted import Adopted
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -27,7 +28,7 @@ def built(monkeypatch):
     sensors, add_task = [], DAG.add_task
 
     def note(dag, task):
-        sensors.extend([task] if isinstance(task, BaseDeferrableSensor) else [])
+        sensors.extend([task] if isinstance(task, BaseDeferrableSensor | Adopted) else [])
         add_task(dag, task)
 
     monkeypatch.setattr(DAG, "add_task", note)
@@ -50,8 +51,9 @@ def test_code_in_the_docs_builds_valid_conditions(block, built):
         end = datetime(2024, 2, 1, tzinfo=UTC)
         context = {"ds": "2024-01-31", "logical_date": end, "data_interval_end": end}
         sensor.render_template_fields(context)
-        sensor.read_context(context, end)
-        assert is_plain(sensor.condition())
+        if isinstance(sensor, BaseDeferrableSensor):
+            sensor.read_context(context, end)
+            assert is_plain(sensor.condition())
 
 
 @pytest.mark.airflow_3_3

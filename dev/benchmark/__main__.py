@@ -4,9 +4,16 @@ import argparse
 import resource
 import sys
 
-from . import arrivals, chaos, external, loop, report, triggerer
+from . import arrivals, chaos, external, helpers, loop, report, triggerer
 
-LEVELS = {"loop": loop, "triggerer": triggerer, "external": external, "arrivals": arrivals, "chaos": chaos}
+LEVELS = {
+    "loop": loop,
+    "triggerer": triggerer,
+    "external": external,
+    "helpers": helpers,
+    "arrivals": arrivals,
+    "chaos": chaos,
+}
 
 
 def main() -> int:

@@ -56,7 +56,7 @@ def _deferred(side: str, airflow: Airflow, intervals: int) -> Figures:
     airflow.trigger(*(f"upstream_{n}" for n in range(UPSTREAM_DAGS)), logical_date=EXTERNAL_DATE)
     started = take_over(airflow, WAITS, limit=240)["started"]
     time.sleep(SETTLE)
-    cpu = _cpu_within(airflow, ["triggerer"], intervals * EXTERNAL_INTERVAL)
+    cpu = cpu_within(airflow, ["triggerer"], intervals * EXTERNAL_INTERVAL)
     if started < WAITS or airflow.db.query(WOKEN) != [(0,)]:
         raise RuntimeError("Not all triggers were waiting")
     if side != "idle":
@@ -68,20 +68,25 @@ def _deferred(side: str, airflow: Airflow, intervals: int) -> Figures:
 
 
 def _rescheduled(airflow: Airflow, intervals: int) -> Figures:
+    return {
+        "cpu_per_interval": cpu_per_reschedule(airflow, ["rescheduled"], UPSTREAM_DAGS, intervals) * WAITS
+    }
+
+
+def cpu_per_reschedule(airflow: Airflow, dag_ids: list[str], waits: int, intervals: int) -> float:
     """Two cores cannot start a thousand tasks a minute, so this measures fewer and gives the cost of one."""
     components = [name for name in COMPONENTS if name != "triggerer"]
     airflow.start(*components)
     time.sleep(SETTLE)
-    idle = _cpu_within(airflow, components, EXTERNAL_INTERVAL / 2) * 2
-    airflow.trigger("rescheduled", logical_date=datetime.now(UTC))
-    airflow.wait(lambda: airflow.db.query(POKES)[0][0] >= UPSTREAM_DAGS, "the first pokes")
+    idle = cpu_within(airflow, components, EXTERNAL_INTERVAL / 2) * 2
+    airflow.trigger(*dag_ids, logical_date=datetime.now(UTC))
+    airflow.wait(lambda: airflow.db.query(POKES)[0][0] >= waits, "the first pokes")
     [(before,)] = airflow.db.query(POKES)
-    cpu = _cpu_within(airflow, components, intervals * EXTERNAL_INTERVAL) - intervals * idle
-    pokes = airflow.db.query(POKES)[0][0] - before
-    return {"pokes": pokes, "cpu_per_interval": cpu / pokes * WAITS}
+    cpu = cpu_within(airflow, components, intervals * EXTERNAL_INTERVAL) - intervals * idle
+    return float(cpu / (airflow.db.query(POKES)[0][0] - before))
 
 
-def _cpu_within(airflow: Airflow, components: Iterable[str], seconds: float) -> float:
+def cpu_within(airflow: Airflow, components: Iterable[str], seconds: float) -> float:
     def so_far() -> float:  # with that of children that have ended
         return sum(
             sum(each.cpu_times()[:4]) for name in components for each in airflow.processes[name].tree()

@@ -58,6 +58,9 @@ def write() -> None:
         page = _fill(
             page, "external", _external(results), _table(TARGET_COLUMNS, targets.external(results)), results
         )
+    if "helpers/idle" in results:
+        verdicts = _table(TARGET_COLUMNS, targets.helpers(results))
+        page = _fill(page, "helpers", _helpers(results), verdicts, results)
     PAGE.write_text(page)
     progress(f"{PAGE.relative_to(ROOT)} shows {page.count('**MISSED**')} missed targets")
 
@@ -98,6 +101,15 @@ def _external(results: Results) -> str:
     rescheduled = number(figure(results, "external/reschedule", "cpu_per_interval"))
     rows.append(["Official, in reschedule mode (scaled up from 20 waits)", "-", rescheduled])
     return _table(["1,000 waits", "CPU-seconds a minute", "Above idle"], rows)
+
+
+def _helpers(results: Results) -> str:
+    rows = {
+        "CPU of a poke in a helper, ms": 1000 * targets.cpu_per_helper_poke(results),
+        "CPU of a poke in reschedule mode, ms": 1000 * figure(results, "helpers/reschedule", "cpu_per_poke"),
+        "Longest time between two pokes of a wait, s": figure(results, "helpers/ours", "longest_gap_s"),
+    }
+    return _table(["", "Measured"], ([title, number(value)] for title, value in rows.items()))
 
 
 def _draw(results: Results) -> None:

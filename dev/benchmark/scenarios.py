@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 INTERVAL = 5
 
 # Waits on other DAGs: one for each task of each upstream DAG.
+HELPER_FILES, HELPER_TASKS = 200, 5
 UPSTREAM_DAGS, UPSTREAM_TASKS = 20, 50
 EXTERNAL_INTERVAL = 60
 EXTERNAL_DATE = datetime(2026, 2, 14, tzinfo=UTC)

@@ -96,6 +96,20 @@ def external(results: Results) -> Iterator[Row]:
     yield _row("Official CPU above idle over ours", ratio, TIMES, at_least=25)
 
 
+def cpu_per_helper_poke(results: Results) -> float:
+    busy, idle = (figure(results, f"helpers/{side}", "cpu_per_interval") for side in ("ours", "idle"))
+    return (busy - idle) / figure(results, "helpers/ours", "pokes_per_interval")
+
+
+def helpers(results: Results) -> Iterator[Row]:
+    ratio = figure(results, "helpers/reschedule", "cpu_per_poke") / cpu_per_helper_poke(results)
+    yield _row("CPU of a reschedule over that of a helper's poke", ratio, TIMES, at_least=100)
+    added = figure(results, "helpers/ours", "mib") - figure(results, "helpers/idle", "mib")
+    yield _row("Memory above idle", added, " MiB", at_most=600)
+    # A wait that keeps its interval may still fall a poke short of it at the window's edge.
+    yield _row("Pokes a minute", figure(results, "helpers/ours", "pokes_per_interval"), at_least=990)
+
+
 def _row(
     what: str, value: float, unit: str = "", at_least: float = -math.inf, at_most: float = math.inf
 ) -> Row:

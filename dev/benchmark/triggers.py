@@ -1,11 +1,14 @@
 """Build the trigger of one wait, for any side. Each scenario has a connection of its own name."""
 
+import json
 import os
 
 from airflow.triggers.base import BaseTrigger
 
+from dev.harness.contexts import as_a_worker_takes_it_down
+
 from .idle import IdleTrigger
-from .scenarios import EXTERNAL_DATE, EXTERNAL_INTERVAL, INTERVAL, UPSTREAM_TASKS, target
+from .scenarios import EXTERNAL_DATE, EXTERNAL_INTERVAL, HELPER_TASKS, INTERVAL, UPSTREAM_TASKS, target
 
 MIXED = ("s3-prefix", "audit", "sql", "redis", "files")
 
@@ -13,6 +16,8 @@ MIXED = ("s3-prefix", "audit", "sql", "redis", "files")
 def build(side: str, scenario: str, run: str, index: int) -> BaseTrigger:
     if scenario == "external":
         return _on_another_dag(side, index)
+    if scenario == "helpers":
+        return IdleTrigger(EXTERNAL_INTERVAL) if side == "idle" else _in_a_helper(index)
     if side == "idle":
         return IdleTrigger(INTERVAL)
     if scenario == "mixed":
@@ -79,6 +84,16 @@ def _on_another_dag(side: str, index: int) -> BaseTrigger:
     return triggers.ExternalTaskTrigger(
         condition=sensor.condition(), poke_interval=EXTERNAL_INTERVAL, confirm=True
     )
+
+
+def _in_a_helper(index: int) -> BaseTrigger:
+    from airflow_deferral_provider._runtime.helpers.order import Order
+    from airflow_deferral_provider.triggers import PokeTrigger
+
+    dag, task = divmod(index, HELPER_TASKS)
+    context = json.dumps(as_a_worker_takes_it_down(f"exports_{dag}", f"wait_{task}", EXTERNAL_DATE))
+    order = Order(str(index), "dags-folder", None, f"exports_{dag}.py", context, '{"silenced": null}', 60)
+    return PokeTrigger(condition=order._asdict(), poke_interval=EXTERNAL_INTERVAL, confirm=True)
 
 
 def _sql(job: str) -> str:

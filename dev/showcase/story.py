@@ -34,6 +34,8 @@ EXAMPLES = {
     "wait_for_object_storage": "both_regions",
     "wait_for_check": "marker",
     "wait_for_other_dag": "ingest_finalised",
+    "defer_any_sensor": "official_redis",
+    "unaware": "model_published",
 }
 SIXTEEN = [f"wait_{number:02}" for number in range(SLOTS)]
 DEADLOCK_SECONDS = 8
@@ -69,7 +71,7 @@ class Demo:
         say(f"Starting Airflow with a triggerer and {SLOTS} worker slots")
         airflow = Airflow(
             self.postgres,
-            dags=[ROOT / "docs" / "examples", Path(__file__).with_name("dags.py")],
+            dags=[ROOT / "docs" / "examples", *map(Path(__file__).with_name, ["dags.py", "unaware.py"])],
             connections={
                 "aws_default": moto.connection(),
                 "warehouse": self.postgres.connection(),
@@ -83,6 +85,8 @@ class Demo:
                 "AIRFLOW__CORE__DEFAULT_POOL_TASK_SLOT_COUNT": str(SLOTS),
                 # The examples are daily, but only the runs that the demo starts will get their data.
                 "AIRFLOW__SCHEDULER__USE_JOB_SCHEDULE": "False",
+                "AIRFLOW__DEFERRAL__ADOPT_SENSORS": "*",
+                "AIRFLOW__DEFERRAL__ADOPT_DAGS": "unaware",
                 "AIRFLOW_VAR_LANDING_FOLDER": str(self.files),
             },
         )
@@ -91,7 +95,7 @@ class Demo:
         self.board = Board(self.airflow)
 
     def every_sensor(self) -> None:
-        say("[bold]1. The examples from the docs, and a sensor with soft_fail whose file never comes")
+        say("[bold]1. The examples, a DAG that adopt_sensors makes defer, and a file that never comes")
         # Backdated, so that "a minute later" comes sooner.
         date = datetime.now(UTC) - timedelta(seconds=15)
         runs = self.airflow.trigger(*EXAMPLES, "optional_file", logical_date=date)

@@ -94,6 +94,11 @@ KEY = '"s3://b/k"'
         ('DateTimeSensorAsync(task_id="t", target_time="{{ ts }}", soft_fail=True)', ""),
         ('FileSensor(task_id="t", filepath="/a", poke_interval=1, **OK)', "local-file"),
         ('FileSensor(task_id="t", filepath="/a", timeout=60)', "holds-slot"),
+        ("deferrable(PythonSensor)(task_id='t', python_callable=bool, timeout=60)", ""),
+        ("task.deferrable_sensor(timeout=60)(lambda x: x).override(task_id='t').expand(x=[1, 2])", ""),
+        ("task.deferrable_sensor(lambda: 1, task_id='t', timeout=60, run_as_user='etl')()", "falls-back"),
+        ("CheckSensor(task_id='t', check=bool, run_as_user='etl', **OK)", "falls-back"),
+        (key(KEY, "run_as_user='etl', **OK"), ""),
         (JOB.format(False), "could-defer"),
         (JOB.format(True), ""),
         (TRIGGER.format("wait_for_completion=True"), "could-defer"),
@@ -421,3 +426,32 @@ def test_a_note_is_printed_with_its_cure_and_exits_0(tmp_path, capsys, monkeypat
     out = capsys.readouterr().out
     for text in ("soft-fail (note)", "[b].py:16", "Cure: If someone", "1 file, 1 DAG, 1 task: 1 note."):
         assert text in out
+
+
+UNABLE = """
+class InHouse(BaseSensorOperator):
+    def poke(self, context): return False
+class SqsSensor(InHouse): pass
+class Looping(InHouse):
+    def execute(self, context):
+        while not self.poke(context): pass
+""" + dag("""
+    for kind in (InHouse, SqsSensor, Looping):
+        kind(task_id=kind.__name__, timeout=60)
+    task.sensor(lambda: 1, task_id="decorated", timeout=60)()
+""")
+
+
+def test_each_sensor_that_cannot_defer_is_told_its_way_in(found):
+    cures = {each["task"]: each["cure"] for each in found(UNABLE, rule="holds-slot")}
+    assert cures["InHouse"] == "Use deferrable(InHouse), or add dag.InHouse to [deferral] adopt_sensors."
+    assert cures["decorated"].startswith("Use @task.deferrable_sensor, or add ")
+    assert "consumes what it finds" in cures["SqsSensor"]
+    assert "call super().execute(context)" in cures["Looping"]
+
+
+def test_under_adoption_only_what_still_holds_a_slot_is_reported(found, configure):
+    configure(adopt_sensors="*")
+    messages = {each["task"]: each["message"] for each in found(UNABLE)}
+    assert messages.keys() == {"SqsSensor", "Looping"}
+    assert "adopting it has no effect" in messages["Looping"]

@@ -3,10 +3,12 @@
 import asyncio
 import json
 import os
+import runpy
 import signal
 import textwrap
-import uuid
+import time
 from contextlib import asynccontextmanager
+from datetime import UTC, datetime
 
 import psutil
 import pytest
@@ -15,6 +17,8 @@ from airflow_deferral_provider._runtime import one_off
 from airflow_deferral_provider._runtime.helpers import pool
 from airflow_deferral_provider._runtime.helpers.order import Order
 from airflow_deferral_provider._runtime.helpers.source import HelperSource
+from dev.harness.contexts import as_a_worker_takes_it_down
+from tests.servers.triggers.test_stored import RELEASES, deferred_as_stored
 from tests.support import until
 
 pytestmark = [pytest.mark.slow, pytest.mark.airflow_3_3]
@@ -25,20 +29,7 @@ from pathlib import Path
 from airflow.sdk import DAG, BaseHook, get_current_context, task
 HERE = Path(__file__).parent
 """
-DAY = "2025-03-04T00:00:00Z"
-
-
-def context_of(task_id):
-    """As a worker takes it down."""
-    ids = {"dag_id": "d", "run_id": "r"}
-    times = dict.fromkeys(("logical_date", "data_interval_start", "data_interval_end", "run_after"), DAY)
-    run = {**ids, **times, "start_date": DAY, "end_date": None, "partition_key": None, "run_type": "manual"}
-    ti = {**ids, "task_id": task_id, "try_number": 1, "id": str(uuid.uuid4())}
-    return {
-        "ti": ti | {"dag_version_id": str(uuid.uuid4())},
-        "run": {"dag_run": run | {"state": "running", "consumed_asset_events": []}, "max_tries": 0},
-        "start_date": DAY,
-    }
+DAY = datetime(2025, 3, 4, tzinfo=UTC)
 
 
 class Triggerer:
@@ -51,11 +42,14 @@ class Triggerer:
             f"@task.deferrable_sensor\ndef {name}(ds=None):\n{textwrap.indent(body, '    ')}\n{name}()\n"
             for name, body in pokes.items()
         )
-        (self.folder / file).write_text(f"{HEADER}with DAG('d'):\n{textwrap.indent(tasks, '    ')}")
+        (self.folder / file).write_text(f"{HEADER}with DAG('d') as dag:\n{textwrap.indent(tasks, '    ')}")
 
     async def poke(self, task_id, file="dag.py", timeout=60):
         """An answer or a fault."""
-        context, memo = json.dumps(context_of(task_id)), json.dumps({"silenced": None})
+        context, memo = (
+            json.dumps(as_a_worker_takes_it_down("d", task_id, DAY)),
+            json.dumps({"silenced": None}),
+        )
         order = Order("one", None, None, file, context, memo, timeout)
         [result] = await self._runner.check([order._asdict()])
         return self._runner.fault(result) if isinstance(result, Exception) else result
@@ -111,7 +105,9 @@ MISDEEDS = {
 
 async def test_a_poke_that_misbehaves_harms_no_other(triggerer):
     async with triggerer() as here:
-        here.write(healthy="return ds == '2025-03-04'", **{name: body for name, (body, _) in MISDEEDS.items()})
+        here.write(
+            healthy="return ds == '2025-03-04'", **{name: body for name, (body, _) in MISDEEDS.items()}
+        )
         assert (await here.poke("healthy")).state == "found"
         for name, (_, message) in MISDEEDS.items():
             timeout = 2 if "no answer" in message else 60
@@ -186,3 +182,17 @@ async def test_a_helper_that_cannot_start_says_why(triggerer, configure):
     configure("core", default_timezone="Nowhere/Land")
     async with triggerer() as here:
         assert "a helper process cannot start" in (await here.poke("any")).message
+
+
+@pytest.mark.parametrize(
+    "wait", [wait for release in RELEASES for wait in release.get("waits_in_helpers", ())]
+)
+def test_a_stored_wait_resumes(wait, tmp_path, configure, wall_clock):
+    configure("core", dags_folder=tmp_path)
+    Triggerer(tmp_path, None).write(wait="return ds == '2025-03-04'")
+    wall_clock.advance(wait["at"] - time.time())
+    sensor = runpy.run_path(str(tmp_path / "dag.py"))["dag"].get_task("wait")
+    run = deferred_as_stored(sensor, wait)
+    run.context = {"ds": "2025-03-04"}
+    assert (run.finish().state, run.worker_runs) == ("success", 1)
+    assert (run.events[0].get("error"), bool(run.events[0]["seen"])) == (None, True)

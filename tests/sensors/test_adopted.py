@@ -7,6 +7,7 @@ import pickle
 import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 import pytest
 from airflow import settings
@@ -78,44 +79,39 @@ ENDINGS = [
 FLAGS = [{}, {"soft_fail": True}, {"silent_fail": True}, {"never_fail": True}]
 
 
-def ending_of(sensor_class, ending, at_once, flags):
-    """How a sensor ends whose pokes give `ending`, from the first on or from the second."""
-    arrived = [True] * at_once
-    sensor = sensor_class(lambda: ending if arrived else False, "{{ ds }}", **flags)
-    run = run_sensor(sensor, on_wait=lambda: arrived.append(True), context={"ds": "day"}, clock=CLOCK)
-    return run.state, run.value, type(run.error), run._ti.xcoms.get("label")
-
-
-CLOCK = FakeClock()
+def run_of(sensor_class, ending, at_once, clock=None, **arguments):
+    """Of a sensor whose pokes give `ending`, from the first on or from the second."""
+    pokes = itertools.count(at_once)
+    sensor = sensor_class(now=lambda: ending if next(pokes) else False, label="{{ ds }}", **arguments)
+    return run_sensor(sensor, context={"ds": "day"}, clock=clock)
 
 
 @pytest.mark.parametrize(("ending", "at_once", "flags"), list(itertools.product(ENDINGS, [0, 1], FLAGS)))
 def test_it_ends_as_airflows_own_loop_does(ending, at_once, flags, monkeypatch):
-    deferred = ending_of(deferrable(Scripted), ending, at_once, flags | {"timeout": 150})
-    # Airflow's loop knows only the real clock, and on 2.11 its reschedule mode needs a database.
-    mode = "poke" if sdk.IS_AIRFLOW_2 else "reschedule"
-    pokes = itertools.count(at_once)
-    official = Scripted(lambda: ending if next(pokes) else False, "{{ ds }}", **flags, mode=mode)
-    official.poke_interval, official.timeout = 0.001, 0.05 if deferred[2] is sdk.AirflowSensorTimeout else 60
-    if ending is False or (flags.get("silent_fail") and deferred[1] is None):
-        official.timeout = 0.05
-    run = run_sensor(official, context={"ds": "day"})
-    assert deferred[:3] == (run.state, run.value, type(run.error))
+    deferred = run_of(deferrable(Scripted), ending, at_once, FakeClock(), timeout=150, **flags)
+
+    clock = FakeClock()
+    monkeypatch.setattr(airflows_base, "time", SimpleNamespace(monotonic=clock.time, sleep=clock.advance))
+    official = run_of(Scripted, ending, at_once, timeout=150, **flags)
+
+    assert (deferred.state, deferred.value) == (official.state, official.value)
+    assert type(deferred.error) is type(official.error)
 
 
 def test_the_result_and_the_xcoms_are_a_workers():
-    assert ending_of(deferrable(Scripted), PokeReturnValue(True, 3), 0, {}) == (
+    run = run_of(deferrable(Scripted), PokeReturnValue(True, 3), 0, FakeClock())
+    assert (run.state, run.value, run._ti.xcoms["label"], run.worker_runs) == (
         "success",
         ["day", 3],
-        type(None),
         "day",
+        2,
     )
 
 
 def test_a_healthy_six_hour_wait_starts_few_workers(logs):
     clock, looks = FakeClock(), []
     began = clock.time()
-    run = SensorRun(deferrable(Scripted)(lambda: False, timeout=6 * 3600), clock=clock).start()
+    run = SensorRun(deferrable(Scripted)(now=lambda: False, timeout=6 * 3600), clock=clock).start()
     while run.waiting:
         run.resume(run.run_trigger())
         looks.append(round((clock.time() - began) / 60))
@@ -125,29 +121,31 @@ def test_a_healthy_six_hour_wait_starts_few_workers(logs):
 
 def test_a_helper_that_was_wrong_is_not_asked_again(logs):
     answers = iter([False, True, False, False, True])
-    run = run_sensor(deferrable(Scripted)(lambda: next(answers)), clock=FakeClock())
+    run = run_sensor(deferrable(Scripted)(now=lambda: next(answers)), clock=FakeClock())
     assert run.state == "success"
-    assert [path.rpartition(".")[2] for path, _ in run.triggers] == ["SourceTrigger"] + ["DateTimeTrigger"] * 2
+    assert [path.rpartition(".")[2] for path, _ in run.triggers] == ["SourceTrigger"] + [
+        "DateTimeTrigger"
+    ] * 2
     [warning] = logs.warnings
     assert "was true in the triggerer's helper process and is not on this worker" in warning
 
 
 def test_a_helper_that_misses_it_is_overtaken_by_a_worker(logs):
     answers = iter([False, False, True])
-    assert run_sensor(deferrable(Scripted)(lambda: next(answers)), clock=FakeClock()).state == "success"
+    assert run_sensor(deferrable(Scripted)(now=lambda: next(answers)), clock=FakeClock()).state == "success"
     assert "true before that of the triggerer's helper" in logs.warnings[0]
 
 
 def test_an_error_that_only_the_helper_has_fails_nothing(logs):
     answers = iter([False, PermissionError("no role"), False, False, True])
-    assert run_sensor(deferrable(Scripted)(lambda: next(answers)), clock=FakeClock()).state == "success"
+    assert run_sensor(deferrable(Scripted)(now=lambda: next(answers)), clock=FakeClock()).state == "success"
     assert "could not check what this worker can (PermissionError: no role)" in logs.warnings[0]
 
 
 @pytest.mark.parametrize("error", ["Trigger timeout", "Trigger failure"])
 def test_a_lost_trigger_keeps_the_deadline(error):
     clock = FakeClock()
-    run = SensorRun(deferrable(Scripted)(lambda: False, soft_fail=True), clock=clock).start()
+    run = SensorRun(deferrable(Scripted)(now=lambda: False, soft_fail=True), clock=clock).start()
     clock.advance(3000)
     assert run.resume_without_event(error).state == "deferred"
     clock.advance(601)
@@ -200,15 +198,15 @@ def adopted(configure):
     def adopted(sensors, dags="*"):
         configure(adopt_sensors=sensors, adopt_dags=dags)
         with DAG("sales_eu", start_date=datetime(2024, 1, 1, tzinfo=UTC), schedule=timedelta(1)) as dag:
-            Scripted(bool, task_id="in_house")
+            Scripted(now=bool, task_id="in_house")
             PythonSensor(task_id="python", python_callable=bool)
             PythonSensor.partial(task_id="mapped", python_callable=bool).expand(op_args=[[1]])
             task.sensor(lambda: 1, task_id="decorated")()
             FileSensor(task_id="our_file", filepath="/a")
             BashSensor(task_id="bash", bash_command="true")
-            SqsSensor(bool, task_id="consuming")
+            SqsSensor(now=bool, task_id="consuming")
             Stateful(task_id="stateful")
-            Scripted(bool, task_id="by_itself").deferrable = True
+            Scripted(now=bool, task_id="by_itself").deferrable = True
             task(lambda: 1, task_id="no_sensor")()
         for each in dag.tasks:
             settings.task_policy(each)

@@ -1,7 +1,6 @@
 """CheckSensor, and what the testing harness reports."""
 
 import functools
-import importlib.util
 import os
 import time
 from datetime import date

@@ -69,6 +69,7 @@ def test_a_stored_watcher_finds_its_cursor_and_repeats_nothing(watcher):
 
 
 def test_every_trigger_has_a_stored_form():
-    kinds = ("waits", "watchers", "waits_on_dags")  # tests/e2e/test_external_task.py resumes the last
+    # tests/e2e/test_external_task.py and tests/helpers/test_helpers.py resume the last two.
+    kinds = ("waits", "watchers", "waits_on_dags", "waits_in_helpers")
     stored = {each["trigger"][0] for release in RELEASES for kind in kinds for each in release.get(kind, ())}
     assert stored == {f"{triggers.__name__}.{name}" for name in triggers.__all__}
