@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import os
+import signal
 import sys
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -62,6 +63,7 @@ def load(root: Path, path: Path) -> dict[str, Any]:
     if "include_examples" in inspect.signature(sdk.DagBag).parameters:
         options["include_examples"] = False
     bag = sdk.DagBag(str(path), **options)  # type: ignore[arg-type]
+    signal.signal(signal.SIGSEGV, signal.SIG_DFL)  # under DagBag's handler, a crash repeats for ever
     if bag.import_errors and not bag.dags:
         raise ImportError(next(iter(bag.import_errors.values())).strip().splitlines()[-1])
     if not IS_AIRFLOW_2:

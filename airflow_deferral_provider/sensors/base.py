@@ -130,7 +130,7 @@ class BaseDeferrableSensor(BaseSensorOperator):
 
     def poke(self, context: Context) -> bool | PokeReturnValue:
         if self._worker_run is None or self._worker_run.sensor is not self:  # a user's test is the caller
-            self._worker_run = self._deferral_run(context)
+            return self._deferral_run(context).poke(context)  # type: ignore[no-any-return]
         return self._worker_run.poke(context)  # type: ignore[no-any-return]
 
     def execute(self, context: Context) -> Any:
@@ -141,13 +141,11 @@ class BaseDeferrableSensor(BaseSensorOperator):
                 type(self).__name__,
                 self._waiting_mode,
             )
-        self._worker_run = self._deferral_run(context)
-        return self._defer_or_return(self._worker_run.begin)
+        return self._defer_or_return(self._deferral_run(context).begin)
 
     def execute_complete(self, context: Context, event: Any = None) -> Any:
         """Carry on after a deferral."""
-        self._worker_run = self._deferral_run(context)
-        return self._defer_or_return(partial(self._worker_run.resume, event))
+        return self._defer_or_return(partial(self._deferral_run(context).resume, event))
 
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
         # Airflow's version would fail the task when a trigger crashes or none runs, and under soft_fail
@@ -210,8 +208,10 @@ class BaseDeferrableSensor(BaseSensorOperator):
         )
 
     def _deferral_run(self, context: Context) -> WorkerRun:
+        """A new run, which a subclass's call of ``super().poke()`` then belongs to."""
         from airflow_deferral_provider._runtime.worker import WorkerRun
 
-        return WorkerRun(
+        self._worker_run = WorkerRun(
             self, self._contract_rules, context, starts_work=self._starts_work, own_poke=self._has_own_poke
         )
+        return self._worker_run

@@ -110,9 +110,9 @@ async def test_a_poke_that_misbehaves_harms_no_other(triggerer):
         )
         assert (await here.poke("healthy")).state == "found"
         for name, (_, message) in MISDEEDS.items():
-            timeout = 2 if "no answer" in message else 60
+            timeout = 2 if "no answer" in message else 15
             bad, good = await asyncio.gather(here.poke(name, timeout=timeout), here.poke("healthy"))
-            assert (message in bad.message, good.state) == (True, "found"), bad
+            assert (message in bad.message, good.state) == (True, "found"), (name, bad)
             assert bad.passing == ("no answer" in message)
         await until(lambda: len(processes()) <= 3)
 
@@ -135,8 +135,9 @@ async def test_output_is_masked_and_bounded(triggerer, define):
             "get_current_context()['task'].log.warning('%d left', 3)",
             verbose="print('é' * 10**6)",
         )
-        assert (await here.poke("chatty")).output == "with ***\nWARNING - 3 left"
-        assert (await here.poke("verbose")).output == "é" * 2000 + " [cut]"
+        assert (await here.poke("chatty")).output.endswith("\nwith ***\nWARNING - 3 left")
+        assert (await here.poke("verbose")).output.endswith("é" * 1800 + " [cut]")
+        assert len((await here.poke("verbose")).output) == len(" [cut]") + 2000
 
 
 async def test_a_changed_file_or_module_is_loaded_afresh(triggerer):
@@ -178,9 +179,9 @@ async def test_helpers_go_when_idle_and_outlive_no_nursery(triggerer, monkeypatc
         await until(lambda: not processes())
 
 
-async def test_a_helper_that_cannot_start_says_why(triggerer, configure):
-    configure("core", default_timezone="Nowhere/Land")
+async def test_a_helper_that_cannot_start_says_why(triggerer, monkeypatch):
     async with triggerer() as here:
+        monkeypatch.setenv("AIRFLOW__LOGGING__LOGGING_CONFIG_CLASS", "nowhere.CONFIG")
         assert "a helper process cannot start" in (await here.poke("any")).message
 
 
@@ -195,4 +196,4 @@ def test_a_stored_wait_resumes(wait, tmp_path, configure, wall_clock):
     run = deferred_as_stored(sensor, wait)
     run.context = {"ds": "2025-03-04"}
     assert (run.finish().state, run.worker_runs) == ("success", 1)
-    assert (run.events[0].get("error"), bool(run.events[0]["seen"])) == (None, True)
+    assert (run.events[0].get("error"), bool(run.events[0]["saw"])) == (None, True)

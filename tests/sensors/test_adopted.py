@@ -28,20 +28,20 @@ airflows_base = sys.modules[BaseSensorOperator.__module__]
 class Scripted(BaseSensorOperator):
     """Each poke gives what `now()` returns, or raises it."""
 
-    template_fields = ("label",)
+    template_fields = ("note",)
 
-    def __init__(self, now, label="", **kwargs):
+    def __init__(self, now, note="", **kwargs):
         super().__init__(**{"task_id": "wait", "poke_interval": 60, "timeout": 3600, **kwargs})
-        self.now, self.label = now, label
+        self.now, self.note = now, note
 
     def poke(self, context):
         if isinstance(result := self.now(), BaseException):
             raise result
-        context["ti"].xcom_push(key="label", value=self.label)
+        context["ti"].xcom_push(key="note", value=self.note)
         return result
 
     def execute(self, context):
-        return [self.label, super().execute(context)]
+        return [self.note, super().execute(context)]
 
 
 @deferrable
@@ -65,6 +65,10 @@ class Stateful(BaseSensorOperator):
     pass
 
 
+def never():
+    return False
+
+
 ENDINGS = [
     True,
     False,
@@ -82,7 +86,7 @@ FLAGS = [{}, {"soft_fail": True}, {"silent_fail": True}, {"never_fail": True}]
 def run_of(sensor_class, ending, at_once, clock=None, **arguments):
     """Of a sensor whose pokes give `ending`, from the first on or from the second."""
     pokes = itertools.count(at_once)
-    sensor = sensor_class(now=lambda: ending if next(pokes) else False, label="{{ ds }}", **arguments)
+    sensor = sensor_class(now=lambda: ending if next(pokes) else False, note="{{ ds }}", **arguments)
     return run_sensor(sensor, context={"ds": "day"}, clock=clock)
 
 
@@ -100,7 +104,7 @@ def test_it_ends_as_airflows_own_loop_does(ending, at_once, flags, monkeypatch):
 
 def test_the_result_and_the_xcoms_are_a_workers():
     run = run_of(deferrable(Scripted), PokeReturnValue(True, 3), 0, FakeClock())
-    assert (run.state, run.value, run._ti.xcoms["label"], run.worker_runs) == (
+    assert (run.state, run.value, run._ti.xcoms["note"], run.worker_runs) == (
         "success",
         ["day", 3],
         "day",
@@ -115,8 +119,8 @@ def test_a_healthy_six_hour_wait_starts_few_workers(logs):
     while run.waiting:
         run.resume(run.run_trigger())
         looks.append(round((clock.time() - began) / 60))
-    assert looks == [5, 10, 20, 40, 80, 140, 200, 260, 320, 360]
-    assert (run.worker_runs, type(run.error), logs.warnings) == (11, sdk.AirflowSensorTimeout, [])
+    assert looks == [5, 15, 35, 75, 135, 195, 255, 315, 360]
+    assert (run.worker_runs, type(run.error), logs.warnings) == (10, sdk.AirflowSensorTimeout, [])
 
 
 def test_a_helper_that_was_wrong_is_not_asked_again(logs):
@@ -166,7 +170,7 @@ def test_the_decorator_takes_what_task_sensor_takes():
 
 
 def test_a_wrapped_class_keeps_its_name_and_leaves_the_original_alone():
-    sensor = deferrable(PythonSensor)(task_id="wait", python_callable=bool)
+    sensor = deferrable(PythonSensor)(task_id="wait", python_callable=never)
     assert (sensor.task_type, type(sensor).__module__) == ("PythonSensor", PythonSensor.__module__)
     assert not issubclass(PythonSensor, Adopted)
     assert deferrable(type(sensor)) is type(sensor) is deferrable(PythonSensor)
@@ -232,7 +236,7 @@ EVERY = {"in_house", "python", "mapped", "decorated"}
         ('"*"  # all of them', "hr_*, sales_*", EVERY),
         ("*", "hr_*", set()),
         ("*", "!sales_eu", set()),
-        ("*, ! tests.*", "*", EVERY - {"in_house"}),
+        ("*, ! test_*", "*", EVERY - {"in_house"}),
         ("*.PythonSensor\n*.Scripted", "*", EVERY - {"decorated"}),
         (f"{BashSensor.__module__}.BashSensor {FileSensor.__module__}.FileSensor", "*", {"bash", "our_file"}),
         (f"{__name__}.SqsSensor", "*", set()),

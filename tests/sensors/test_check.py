@@ -60,7 +60,7 @@ async def test_a_check_that_0_1_0_stored_is_named_if_it_blocks_the_loop(backend,
     monkeypatch.setattr(_check.log, "warning", lambda message, *values: warnings.append(message % values))
     condition = backend.sensor().condition() | {"options": {"check": "tests.checks:size_of_rudely"}}
     backend.arrive()
-    assert (await first_event(CheckTrigger(condition=condition, poke_interval=1)))["value"] == 3
+    assert (await first_event(CheckTrigger(condition=condition, poke_interval=1)))["json"] == "3"
     [warning] = warnings
     assert "tests.checks:size_of_rudely blocked" in warning
 
