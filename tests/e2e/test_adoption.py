@@ -91,7 +91,7 @@ def test_airflow_dags_test_and_doctor(world):
 
         run = Run(airflow, "unaware_alone", airflow.db.query("SELECT run_id FROM dag_run")[0][0])
         assert (run.task("arrives").state, run.task("soft").state) == ("success", "skipped")
-        assert "so a worker" not in process.output()
+        assert "could not check" not in process.output()
 
         def helpers():
             report = airflow.home / "doctor.json"

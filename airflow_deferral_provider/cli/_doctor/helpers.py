@@ -30,7 +30,7 @@ def examine(progress: Progress) -> Iterator[Finding]:
         files = parsed_files()
     condition = {"files": progress.track(files, description="Loading DAG files")}
     try:
-        faults = one_off.run(one_off.runner_for(_Loader, None, {}).check_once(condition)).value
+        faults = one_off.run(one_off.runner_for(_Loader, None, {}).check_once(condition)).details
     except (LastingFault, PassingFault) as fault:
         cure = "Until that is mended, workers run the pokes that helpers would."
         yield Finding("error", "helpers", f"No helper process works here: {fault}.", cure)
@@ -53,4 +53,4 @@ class _Loader(HelperSource):
                 await self.load(file)
             except Reported as error:
                 faults.append(error.fault)
-        return Answer.found(faults)
+        return Answer.found(details=faults)
