@@ -99,7 +99,9 @@ def test_airflow_dags_test_and_doctor(world):
             airflow.process("doctor", ["sh", "-c", script]).finish()
             return [each for each in json.loads(report.read_text())["findings"] if each["check"] == "helpers"]
 
-        assert [each["level"] for each in helpers()] == ["ok"]
+        airflow.cli(["dags", "reserialize"])
+        [finding] = helpers()
+        assert (finding["level"], "loads all 1 DAG files" in finding["message"]) == ("ok", True)
         (airflow.home / "dags" / "unaware.py").write_text("import only_on_workers  # airflow dag")
         [finding] = helpers()
         assert finding["level"] == "warning"
