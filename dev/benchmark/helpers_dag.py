@@ -3,6 +3,7 @@
 import os
 import time
 from pathlib import Path
+from typing import Any
 
 from airflow.providers.redis.hooks.redis import RedisHook
 from airflow.sdk import DAG, BaseSensorOperator, Context
@@ -15,8 +16,8 @@ NAME = Path(__file__).stem
 class ExportSensor(BaseSensorOperator):
     template_fields = ("key",)
 
-    def __init__(self, *, key: str, task_id: str) -> None:
-        super().__init__(task_id=task_id, mode="reschedule", poke_interval=EXTERNAL_INTERVAL)
+    def __init__(self, *, key: str, **kwargs: Any) -> None:
+        super().__init__(mode="reschedule", poke_interval=EXTERNAL_INTERVAL, **kwargs)
         self.key = key
 
     def poke(self, context: Context) -> bool:
