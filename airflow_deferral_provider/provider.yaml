@@ -130,7 +130,7 @@ config:
         version_added: 0.2.0
         type: integer
         example: ~
-        default: "12"
+        default: "10"
       max_helper_memory:
         description: MiB of resident memory at which a helper process is killed.
         version_added: 0.2.0

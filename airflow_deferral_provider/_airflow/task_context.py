@@ -8,12 +8,14 @@ import os
 import pkgutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import lru_cache
 from typing import Any
 
 from airflow_deferral_provider._airflow import sdk
 from airflow_deferral_provider._airflow.sdk import IS_AIRFLOW_2
 
 _IDS = ("dag_id", "task_id", "run_id", "map_index")
+_MAX_TEMPLATES = 1024
 
 
 def take_down(ti: Any) -> dict[str, Any]:
@@ -37,8 +39,16 @@ def given_to_the_run(taken_down: dict[str, Any]) -> dict[str, Any]:
     return {"conf": run.get("conf"), "note": run.get("note"), "asset events": extras}
 
 
+def jinja_env_of(dag: Any) -> Any:
+    """One that compiles each template once, because that costs more than the rest of a poke."""
+    env = dag.get_template_env()
+    if not dag.user_defined_filters:  # Jinja calls a filter of a constant while it compiles
+        env.compile = lru_cache(_MAX_TEMPLATES)(env.compile)
+    return env
+
+
 @contextmanager
-def made_again(task: Any, taken_down: dict[str, Any]) -> Iterator[tuple[Any, Any]]:
+def made_again(task: Any, taken_down: dict[str, Any], jinja_env: Any) -> Iterator[tuple[Any, Any]]:
     """A fresh, rendered copy of a task and its context, which is the current one inside the block."""
     with ExitStack() as stack:
         task = _unshared(task.prepare_for_execution())
@@ -51,7 +61,7 @@ def made_again(task: Any, taken_down: dict[str, Any]) -> Iterator[tuple[Any, Any
             else ti.get_template_context()
         )
         stack.enter_context(sdk.set_current_context(context))
-        ti.render_templates(context=context, jinja_env=task.dag.get_template_env())
+        ti.render_templates(context=context, jinja_env=jinja_env)
         os.environ.update(sdk.context_to_airflow_vars(context, in_env_var_format=True))
         yield ti.task, context
 

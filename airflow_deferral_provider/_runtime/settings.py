@@ -18,7 +18,7 @@ class Settings(NamedTuple):
     request_timeout: float = 60.0
     max_concurrent_requests: int = 16
     max_requests_per_second: float = 1000.0
-    max_helpers: int = 12
+    max_helpers: int = 10
     max_helper_memory: float = 512.0
 
     @classmethod

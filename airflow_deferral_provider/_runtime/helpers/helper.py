@@ -73,8 +73,8 @@ class Helper:
         order = Order.read(message["order"])
         taken_down = json.loads(order.context)
         ids = taken_down["ti"]
-        parsed = self._loaded.task(order.file, ids["dag_id"], ids["task_id"], message["since"])
-        with task_context.made_again(parsed, taken_down) as (task, context):
+        parsed, jinja_env = self._loaded.task(order.file, ids["dag_id"], ids["task_id"], message["since"])
+        with task_context.made_again(parsed, taken_down, jinja_env) as (task, context):
             self._output.take()
             with self._turn:
                 self._is_poking = True

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from airflow_deferral_provider._airflow import dag_files
+from airflow_deferral_provider._airflow import dag_files, task_context
 from airflow_deferral_provider._airflow.dag_files import DagFile
 from airflow_deferral_provider._runtime.hint import Unfit
 
@@ -20,6 +20,8 @@ class Loaded:
         self._root: Path | None = None
         #: By path: when the parse began, and the DAGs.
         self._files: dict[str, tuple[float, dict[str, Any]]] = {}
+        #: By DAG id, each with the parse of the DAG that it belongs to.
+        self._jinja_envs: dict[str, tuple[Any, Any]] = {}
         self._modules = set(sys.modules)
         #: Of every file in the bundle that this process has imported.
         self._stamps: dict[str, object] = {}
@@ -43,12 +45,15 @@ class Loaded:
             self._files[file.path] = time.monotonic(), self._parse(file)
         return self._files[file.path][1]
 
-    def task(self, file: DagFile, dag_id: str, task_id: str, since: float) -> Any:
+    def task(self, file: DagFile, dag_id: str, task_id: str, since: float) -> tuple[Any, Any]:
+        """The task, and what to render its templates with."""
         dag = self.dags(file, since).get(dag_id)
         if dag is None or task_id not in dag.task_dict:
             cure = "Give the triggerer the workers' DAG files, environment and cluster policies."
             raise Unfit(f"its copy of {file.path} has no task {dag_id}.{task_id}", cure)
-        return dag.task_dict[task_id]
+        if dag_id not in self._jinja_envs or self._jinja_envs[dag_id][0] is not dag:
+            self._jinja_envs[dag_id] = dag, task_context.jinja_env_of(dag)
+        return dag.task_dict[task_id], self._jinja_envs[dag_id][1]
 
     def _parse(self, file: DagFile) -> dict[str, Any]:
         try:

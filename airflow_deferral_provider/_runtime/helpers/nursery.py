@@ -22,7 +22,7 @@ from pathlib import Path
 import psutil
 
 #: Seconds between looks at the helpers' memory, and at whether the triggerer is still there.
-TICK = 0.2
+TICK = 0.5
 _PR_SET_PDEATHSIG = 1
 
 Serve = Callable[[socket.socket], None]
