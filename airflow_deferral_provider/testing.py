@@ -18,6 +18,7 @@ from airflow.triggers.base import BaseTrigger
 
 from airflow_deferral_provider._airflow import sdk
 from airflow_deferral_provider._airflow.worker import call_execute
+from airflow_deferral_provider._contract import status
 from airflow_deferral_provider._contract.plain import is_plain
 from airflow_deferral_provider._runtime.hint import answer_or_raise, hint
 from airflow_deferral_provider._runtime.settings import Settings
@@ -127,6 +128,7 @@ class SensorRun:
         self._max_block = max_block
         self._ti = _TaskInstance(sensor.task_id, self._clock.time())
         self._pause: Any = None
+        self._status: dict[str, Any] | None = None
 
     @property
     def waiting(self) -> bool:
@@ -197,10 +199,14 @@ class SensorRun:
             lambda: Settings.load()._replace(**self._settings),
             lambda: self.triggerer_alive,
             self._for_this_process,
+            self._record,
         )
         context = contextvars.copy_context()
         context.run(surroundings.set, ours)
         return context
+
+    def _record(self, ti: Any, key: str, what: status.Status, sensor: Any) -> None:
+        self._status = _stored(f"the XCom {key}", status.dump(what))
 
     def _for_this_process(self, context: Any, memo: dict[str, Any], timeout: float) -> dict[str, Any]:
         """A test's patches and breakpoints would not reach a helper process."""

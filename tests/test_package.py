@@ -18,6 +18,7 @@ from airflow_deferral_provider._runtime.settings import Settings
 from airflow_deferral_provider.sources import LastingFault
 from tests import backends
 from tests.support import fails
+from tests.versions import AIRFLOW
 
 ROOT = Path(__file__).parent.parent
 NAME = package.__name__
@@ -51,6 +52,7 @@ PUBLIC = {
     ".sources.arguments": [
         "count", "function", "instant", "one_or_many", "present", "refuse", "seconds", "text",
     ],
+    ".ui": ["WaitsPlugin"],
     ".testing": ["FakeClock", "SensorRun", "run_sensor"],
 }  # fmt: skip
 
@@ -115,7 +117,8 @@ def test_airflow_lists_the_provider():
 def test_without_any_extra_every_module_imports_but_those_of_two_commands():
     modules = [module.name for module in pkgutil.walk_packages(package.__path__, f"{NAME}.")]
     commands = (f"{NAME}.cli._audit", f"{NAME}.cli._migrate")
-    needed = [name for name in modules if not name.startswith(commands)]
+    page = () if AIRFLOW >= (3, 1) else (f"{NAME}.ui._app", f"{NAME}._airflow.access")
+    needed = [name for name in modules if not name.startswith(commands + page)]
     code = f"""
 import importlib, sys
 sys.modules.update(dict.fromkeys({OPTIONAL}))

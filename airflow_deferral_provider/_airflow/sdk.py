@@ -42,6 +42,8 @@ if TYPE_CHECKING:
     from airflow.sdk.timezone import parse as parse
 
 IS_AIRFLOW_2 = airflow.__version__.startswith("2.")
+#: Whether a plugin can put a page into the UI.
+HAS_EMBEDDED_VIEWS = not airflow.__version__.startswith(("2.", "3.0."))
 
 _EXCEPTIONS = ("airflow.sdk.exceptions", "airflow.exceptions")
 

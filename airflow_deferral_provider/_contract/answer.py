@@ -37,6 +37,8 @@ class Answer(NamedTuple):
     doubt: tuple[str, str] | None = None
     #: From the triggerer: what the check logged elsewhere, masked, for the task's log.
     output: str = ""
+    #: What the source holds, to be shown, masked, for as long as it does not end the wait.
+    shown: Any = None
 
     @classmethod
     def found(cls, value: Any = None, **fields: Any) -> Answer:
@@ -46,7 +48,7 @@ class Answer(NamedTuple):
 
     @classmethod
     def not_yet(cls, note: str = "", **fields: Any) -> Answer:
-        """The condition does not hold. A timeout's message quotes ``note``."""
+        """The condition does not hold. ``note`` says why, in the task's log and in the list of waits."""
         if not fields:
             return _bare_not_yet(note)
         return cls("not_yet", note=note, **{"until": fields.get("holds_from"), **fields})

@@ -23,6 +23,8 @@ class Deferral(NamedTuple):
     recheck_at: float
     #: Seconds after which Airflow wakes the task if nothing else has.
     timeout: float
+    #: Why workers are poking, if they are.
+    trouble: Trouble | None = None
 
 
 def plan(
@@ -56,7 +58,8 @@ def plan(
     if obstacle and (quiet_at := pace.quiet_at(state.seen, rules.quiet_period)) > now:
         recheck_at = min(recheck_at, quiet_at)
     until = poke.until if poke.holds_from is None else 0.0
-    recheck_at = min(max(recheck_at, until), state.deadline, worker.execution_deadline(rules, state))
+    limits = state.deadline, worker.execution_deadline(rules, state), worker.turns_late_at(rules, state)
+    recheck_at = min(max(recheck_at, until), *limits)
 
     # How soon a worker may look. Each event costs a run, so one that may be in vain is held back.
     if trouble in (troubles.DISAGREEMENT, troubles.UNREAD):
@@ -84,8 +87,9 @@ def plan(
         quiet_period=rules.quiet_period,
         seen=state.seen,
     )
-    state, notices = _warn_once(state, trouble, troubles.doubt_in(woken_by), interval)
-    deferral = Deferral(None if obstacle else watch, recheck_at, recheck_at - now + GRACE)
+    doubt = troubles.doubt_in(woken_by)
+    state, notices = _warn_once(state, trouble, doubt, interval)
+    deferral = Deferral(None if obstacle else watch, recheck_at, recheck_at - now + GRACE, trouble or doubt)
     return state._replace(deferred_at=now, faults=0), deferral, notices
 
 

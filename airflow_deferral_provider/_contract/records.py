@@ -25,6 +25,7 @@ class Rules(NamedTuple):
     silent_fail: bool = False
     never_fail: bool = False
     quiet_period: float = 0.0
+    late_after: float | None = None
     #: A user's callable has a say, so only a worker can end the wait.
     judged: bool = False
     #: The poke is a user's code. A helper process runs it for the trigger, and its answer is only a hint.
@@ -61,6 +62,12 @@ class TryState(NamedTuple):
     found_in_part: str | None = None
     #: A helper has said "true" where a worker did not, so no other is asked in this try.
     distrusts_helper: bool = False
+    #: The last answer that was told in the log, since when it has held, and how many have been told.
+    answer: str | None = None
+    answered_at: float | None = None
+    answers_told: int = 0
+    #: ``late_after`` has passed, and its callbacks have had their one call.
+    is_late: bool = False
 
 
 class Poke(NamedTuple):

@@ -5,14 +5,12 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from airflow_deferral_provider._contract import pace
+from airflow_deferral_provider._contract import pace, telling
 from airflow_deferral_provider._contract.answer import Answer, Fault
 from airflow_deferral_provider._contract.events import Found, Recheck
 from airflow_deferral_provider._contract.records import Notice, Plan, Seen
 
 _NO_ANSWER_YET = Fault("no answer yet", passing=True)
-#: So many changes of a check's output are logged, and after that one more for each minute of waiting.
-_FREE_OUTPUTS = 10
 
 
 class WatchState(NamedTuple):
@@ -56,7 +54,7 @@ def after_check(
 
 
 def _show_output(watch: WatchState, output: str, now: float) -> tuple[WatchState, list[Notice]]:
-    if output in ("", watch.output) or watch.outputs >= _FREE_OUTPUTS + (now - watch.began) // 60:
+    if output in ("", watch.output) or now < telling.next_turn(watch.began, watch.outputs):
         return watch, []
     notice = Notice("info", f"The poke logged:\n{output}")
     return watch._replace(output=output, outputs=watch.outputs + 1), [notice]
@@ -84,6 +82,14 @@ def _event_for(plan: Plan, watch: WatchState, answer: Answer, now: float) -> Fou
     if answer.state == "failed" or plan.confirm:
         return Recheck(saw=answer.fingerprint, seen=watch.seen)
     return Found(answer.value if answer.storable else None, answer.storable)
+
+
+def why_not_yet(plan: Plan, watch: WatchState, answer: Answer, now: float) -> Answer:
+    """An answer that has brought no event, with the note that a worker would give it."""
+    if answer.state != "found":
+        return answer
+    is_settling = now < pace.quiet_at(watch.seen, plan.quiet_period)
+    return Answer.not_yet(telling.not_quiet(plan.quiet_period) if is_settling else telling.TURNED_DOWN)
 
 
 def wake_at(plan: Plan, watch: WatchState) -> float:

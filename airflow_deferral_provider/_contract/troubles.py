@@ -6,6 +6,9 @@ from typing import NamedTuple
 
 from airflow_deferral_provider._contract.events import Crashed, Event, Recheck, TimedOut
 
+#: A live triggerer takes a trigger within a second or two, and a dead one's within about 30 s.
+UNCLAIMED_AFTER = 60.0
+
 
 class Trouble(NamedTuple):
     #: Stored, so that each is warned of once.
@@ -49,6 +52,7 @@ UNREPORTED = Trouble(
     "No triggerer reported on this wait",
     "Check that a triggerer is running, has capacity and serves this task's queue.",
 )
+UNCLAIMED = UNREPORTED._replace(cause="No triggerer has taken this wait")
 DISAGREEMENT = Trouble(
     "disagreement",
     "The triggerer found what this worker does not",

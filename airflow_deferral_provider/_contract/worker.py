@@ -11,7 +11,7 @@ import json
 import math
 from datetime import UTC, datetime
 
-from airflow_deferral_provider._contract import pace, troubles
+from airflow_deferral_provider._contract import pace, telling, troubles
 from airflow_deferral_provider._contract.answer import Answer
 from airflow_deferral_provider._contract.events import Crashed, Event, Found, Recheck
 from airflow_deferral_provider._contract.records import (
@@ -85,8 +85,7 @@ def settle(rules: Rules, state: TryState, answer: Answer, now: float) -> tuple[A
     if answer.holds_from is not None and answer.holds_from > state.deadline:
         return Answer.not_yet(holds_from=answer.holds_from), seen
     if now < pace.quiet_at(seen, rules.quiet_period):
-        note = f"it has not been unchanged for {rules.quiet_period:g} s"
-        return answer._replace(state="not_yet", note=note), seen
+        return answer._replace(state="not_yet", note=telling.not_quiet(rules.quiet_period), shown=None), seen
     return answer, seen
 
 
@@ -99,7 +98,15 @@ def after_poke(
     if poke.done:
         notices += _why_no_trigger_found_it(rules, state, woken_by)
         return state, Succeed(poke.value), [*notices, _done(rules, state, now)]
-    return state, _ending(rules, state, woken_by, poke, now) or _pause(rules, state, poke, now), notices
+    if ending := _ending(rules, state, woken_by, poke, now):
+        return state, ending, notices
+    if not poke.fault:
+        state, told = telling.after_answer(state, poke.answer.note if poke.answer else "", now)
+        notices += told
+    if now >= turns_late_at(rules, state):
+        state = state._replace(is_late=True)
+        notices.append(Notice("warning", f"Late {_after(rules, state, now)}. The wait goes on."))
+    return state, _pause(rules, state, poke, now), notices
 
 
 def _can_still_be_read(rules: Rules, state: TryState, poke: Poke, now: float) -> bool:
@@ -168,13 +175,13 @@ def _pause(rules: Rules, state: TryState, poke: Poke, now: float) -> Sleep | Res
 def next_poke_at(rules: Rules, state: TryState, poke: Poke, now: float) -> float:
     """When a worker pokes next, if it has no trigger to go by."""
     if poke.holds_from is not None:
-        return min(max(poke.holds_from, now + 0.1), state.deadline)
+        return min(max(poke.holds_from, now + 0.1), state.deadline, turns_late_at(rules, state))
     due = now + pace.after_faults(interval(rules, state, now), state.faults)
     reasons = [pace.quiet_at(state.seen, rules.quiet_period)]
     if rules.mode != "reschedule" and not rules.silent_fail:  # the others never give up on an outage early
         reasons.append(_outage_limit(rules, state))
     due = min([due, *(moment for moment in reasons if moment > now)])
-    return min(max(due, poke.until), state.deadline)
+    return min(max(due, poke.until), state.deadline, turns_late_at(rules, state))
 
 
 def give_up(rules: Rules, step: Skip | Fail, work_may_be_running: bool) -> Skip | Fail:
@@ -201,6 +208,10 @@ def execution_deadline(rules: Rules, state: TryState) -> float:
     if rules.mode == "deferred" and rules.execution_timeout is not None:
         return state.started_at + rules.execution_timeout
     return math.inf
+
+
+def turns_late_at(rules: Rules, state: TryState) -> float:
+    return math.inf if rules.late_after is None or state.is_late else state.started_at + rules.late_after
 
 
 def _outage_limit(rules: Rules, state: TryState) -> float:

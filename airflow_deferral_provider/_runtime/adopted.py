@@ -5,10 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from airflow_deferral_provider._airflow import sdk
+from airflow_deferral_provider._contract.plain import encode, is_plain
 from airflow_deferral_provider._contract.records import Poke, Rules, TryState
 from airflow_deferral_provider._runtime.hint import fault_of
 from airflow_deferral_provider._runtime.poke import Look, with_result
 from airflow_deferral_provider._runtime.runner import Reported
+from airflow_deferral_provider._runtime.secrets import shown
 from airflow_deferral_provider._runtime.worker import WorkerRun
 from airflow_deferral_provider.sources import Answer
 
@@ -79,5 +81,16 @@ def _rules_of(sensor: Any) -> Rules:
         max_wait=sensor.max_wait.total_seconds() if sensor.max_wait else None,
         execution_timeout=sensor.execution_timeout.total_seconds() if spans_the_wait else None,
         soft_fail=sensor.soft_fail,
-        awaited=f"the poke of {sensor.operator_name}",
+        late_after=sensor._late_seconds,  # noqa: SLF001
+        awaited=_describe(sensor),
     )
+
+
+def _describe(sensor: Any) -> str:
+    """By its templated arguments, which are what sets one wait apart from another."""
+    function = getattr(sensor, "python_callable", None)
+    name = getattr(function, "__name__", None) or sensor.operator_name
+    given = {field: getattr(sensor, field, None) for field in sensor.template_fields}
+    # An object's repr may hold an address that changes, or a secret.
+    plain = {field: value for field, value in given.items() if is_plain(encode(value)) and value}
+    return f"the poke of {name} with {shown(plain)}" if plain else f"the poke of {name}"

@@ -16,9 +16,10 @@ from airflow_deferral_provider._contract.answer import Fault
 from airflow_deferral_provider._contract.cursor import Arrival, Cursor
 from airflow_deferral_provider._contract.records import Notice
 from airflow_deferral_provider._runtime.rates import turn_to_write
+from airflow_deferral_provider._runtime.reports import write
 from airflow_deferral_provider._runtime.secrets import scrub
 from airflow_deferral_provider._runtime.threads import off_the_loop
-from airflow_deferral_provider._runtime.trigger import watch, write
+from airflow_deferral_provider._runtime.trigger import watch
 from airflow_deferral_provider.sources import Answer, Condition
 
 #: The most arrivals that one check returns. A longer backlog is worked off page by page, oldest first.

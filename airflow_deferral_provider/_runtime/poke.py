@@ -9,12 +9,12 @@ from typing import Any, NamedTuple, Protocol
 
 from airflow_deferral_provider._airflow import sdk
 from airflow_deferral_provider._airflow.masker import masked
-from airflow_deferral_provider._contract import troubles, worker
+from airflow_deferral_provider._contract import telling, troubles, worker
 from airflow_deferral_provider._contract.answer import Fault
 from airflow_deferral_provider._contract.plain import printable, readable
 from airflow_deferral_provider._contract.records import Poke, Rules, TryState
 from airflow_deferral_provider._runtime import one_off
-from airflow_deferral_provider._runtime.secrets import DIGEST_KEY, can_store, digest_of
+from airflow_deferral_provider._runtime.secrets import DIGEST_KEY, can_store, digest_of, shown
 from airflow_deferral_provider._runtime.surroundings import surroundings
 from airflow_deferral_provider.sources import Answer, Condition, LastingFault, PassingFault
 
@@ -100,9 +100,25 @@ def with_error(poke: Poke, error: Exception) -> Poke:
     return poke._replace(done=False, fault=fault, error=error)
 
 
+def explained(poke: Poke) -> Poke:
+    """With a note that says all that is known of why the wait goes on."""
+    answer = poke.answer
+    if answer is None or poke.done or poke.fault:
+        return poke
+    if answer.state == "found":
+        seen = next((each for each in (poke.value, answer.shown) if each is not None), answer.value)
+        answer = answer._replace(note=telling.TURNED_DOWN, shown=seen)
+    return poke._replace(answer=answer._replace(note=in_words(answer), shown=None))
+
+
+def in_words(answer: Answer) -> str:
+    note = printable(f"{answer.note:.500}")
+    return note if answer.shown is None else f"{note}; the value is {shown(answer.shown)}"
+
+
 def describe(sensor: Sensor) -> str:
     try:
-        return printable(f"{masked(sensor.describe()):.500}")
+        return printable(f"{masked(sensor.describe()):.1000}")
     except Exception:  # a bad argument, which the poke reports
         return sensor.task_id
 

@@ -7,7 +7,7 @@ import math
 from collections.abc import Hashable
 from weakref import WeakKeyDictionary
 
-#: Log lines and events per second. A flood of either can deadlock the Airflow 3 triggerer.
+#: Events, and the log lines that go with them, per second. A flood can deadlock the Airflow 3 triggerer.
 _OUTPUT_RATE = 400.0
 
 

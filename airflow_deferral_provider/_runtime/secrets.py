@@ -63,6 +63,19 @@ def _is_sensitive(name: str) -> bool:
     return bool(_SECRET_NAME.search(name)) or masked({name: "x"}) != {name: "x"}
 
 
+def shown(value: Any) -> str:
+    """The beginning of a value, without its secrets."""
+    return printable(f"{_hidden(masked(readable(value)))!r:.300}")
+
+
+def _hidden(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: "***" if _is_sensitive(name) else _hidden(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_hidden(item) for item in value[:100]]
+    return "***" if _holds_a_credential(value, may_be_pairs=False) else value
+
+
 def digest_of(connection: Connection | None) -> str:
     """Changes when a connection is pointed elsewhere. It is stored, so no secret goes into it."""
     if connection is None:

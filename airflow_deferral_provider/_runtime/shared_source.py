@@ -106,6 +106,10 @@ class SharedSource:
         return self._source_class.push_topic(condition)
 
     @property
+    def connection(self) -> Any:
+        return self._runner.connection if self._runner else None
+
+    @property
     def push_gap(self) -> float:
         return self._source_class.push_interval
 

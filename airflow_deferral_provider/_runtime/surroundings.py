@@ -31,6 +31,8 @@ class Surroundings(NamedTuple):
     triggerer_may_be_alive: Callable[[], bool] = triggerer_may_be_alive
     #: In place of ``helpers.order.for_a_helper``.
     for_a_helper: Callable[[Any, dict[str, Any], float], dict[str, Any] | Trouble] | None = None
+    #: In place of ``reports.record``.
+    record: Callable[[Any, str, Any, Any], None] | None = None
 
     def settings(self, request_timeout: float | None) -> Settings:
         """The deployment's settings, with a sensor's own time limit if it has one."""

@@ -13,10 +13,12 @@ from typing import Any, cast
 from airflow.triggers.base import TriggerEvent
 
 from airflow_deferral_provider._airflow.masker import masked
-from airflow_deferral_provider._contract import events, pace, trigger
+from airflow_deferral_provider._contract import events, pace, telling, trigger
 from airflow_deferral_provider._contract.answer import Fault
-from airflow_deferral_provider._contract.records import Notice
+from airflow_deferral_provider._contract.status import Update
+from airflow_deferral_provider._runtime.poke import in_words
 from airflow_deferral_provider._runtime.rates import turn_to_write
+from airflow_deferral_provider._runtime.reports import Reports
 from airflow_deferral_provider._runtime.runner import Runner
 from airflow_deferral_provider._runtime.secrets import scrub
 from airflow_deferral_provider._runtime.shared_source import SharedSource, look_up
@@ -51,21 +53,29 @@ def _group_key(source: type[Source], condition: Condition, timeout: float | None
 class TriggerLoop:
     """There is one for each wait, so it is kept small. Lines go to ``owner.log``, made only if it is used."""
 
-    __slots__ = ("_clock", "_owner")
+    __slots__ = ("_clock", "_known", "_owner", "_reports")
 
     def __init__(self, owner: Any) -> None:
         #: The ``ConditionTrigger``.
         self._owner = owner
         self._clock = surroundings.get().clock
+        self._reports: Reports | None = None
+        #: What was last reported. None while that is what the worker knew.
+        self._known: Update | None = None
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
         owner = self._owner
         try:
             source = await self._get_ready()
             with watch(source, owner.condition, self._interval, owner.request_timeout) as wait:
-                stored = events.dump(await self._follow(wait), masked)
+                stored = events.dump(await self._follow(source, wait), masked)
         except Exception as crash:
             stored = events.dump(_recheck_after(crash), masked)
+        finally:
+            if self._reports:
+                self._reports.close()
+        if self._reports:
+            await self._reports.flush()
         await self._idle_until(owner.plan.not_before)
         await turn_to_write()
         yield TriggerEvent(stored)
@@ -75,12 +85,18 @@ class TriggerLoop:
         source: type[Source] = await owner.find_source()
         await self._idle_until(min(owner.plan.check_after, owner.plan.recheck_at or math.inf))
         # A trigger must never answer from an older connection than its worker used.
-        group = Watcher.current().groups.get(_group_key(source, owner.condition, owner.request_timeout))
-        if group and owner.digest:
-            await cast(SharedSource, group.backend).catch_up(owner.digest)
+        if owner.digest and (shared := self._shared(source)):
+            await shared.catch_up(owner.digest)
         return source
 
-    async def _follow(self, wait: Wait[Answer | Fault]) -> events.Found | events.Recheck:
+    def _shared(self, source: type[Source]) -> SharedSource | None:
+        key = _group_key(source, self._owner.condition, self._owner.request_timeout)
+        group = Watcher.current().groups.get(key)
+        return cast(SharedSource, group.backend) if group else None
+
+    async def _follow(
+        self, source: type[Source], wait: Wait[Answer | Fault]
+    ) -> events.Found | events.Recheck:
         plan, clock = self._owner.plan, self._clock
         state = trigger.start(plan, clock.time())
         asked_at, is_asking = 0.0, True
@@ -94,10 +110,35 @@ class TriggerLoop:
             if outcome := await wait.change(wake_at - now if is_asking else clock.idle_until(wake_at)):
                 is_asking = False
                 state, event, notices = trigger.after_check(plan, state, outcome, clock.time())
-                await write(notices, self._owner)
+                if notices:
+                    self._report().log(notices)
                 if event:
                     return event
+                self._report_a_change(source, state, outcome)
         return trigger.recheck(state)
+
+    def _report_a_change(
+        self, source: type[Source], state: trigger.WatchState, outcome: Answer | Fault
+    ) -> None:
+        plan, now = self._owner.plan, self._clock.time()
+        follows, *of_the_worker = (self._owner.told or "0").split()
+        known = self._known or Update(float(follows), outage_since=plan.outage_since)
+        news, line = known._replace(outage_since=state.outage_since), None
+        if isinstance(outcome, Answer):
+            answer, shared = trigger.why_not_yet(plan, state, outcome, now), self._shared(source)
+            words = in_words(answer._replace(note=scrub(answer.note, shared.connection if shared else None)))
+            own = None if telling.digest(words) in of_the_worker else words
+            if own != known.answer:
+                news, line = news._replace(answer=own, answered_at=now), telling.not_yet(words)
+        if news != known:
+            self._known = news._replace(error=outcome.message if isinstance(outcome, Fault) else None)
+            # A worker of 0.1.0 did not say what it knew, so the first answer may be no change.
+            if known.follows or known.answer is not None:
+                self._report().change(self._known, line)
+
+    def _report(self) -> Reports:
+        self._reports = self._reports or Reports(self._owner)
+        return self._reports
 
     def _interval(self) -> float:
         return trigger.interval(self._owner.plan, self._clock.time())
@@ -110,12 +151,6 @@ class TriggerLoop:
 def _recheck_after(crash: Exception) -> events.Recheck:
     lines = scrub("".join(traceback.format_exception(crash)), None)[-_MAX_TRACEBACK:]
     return events.Recheck(scrub(f"{type(crash).__name__}: {crash}", None), traceback=lines)
-
-
-async def write(notices: list[Notice], owner: Any) -> None:
-    for level, text in notices:
-        await turn_to_write()
-        getattr(owner.log, level)("%s", text)
 
 
 async def cancel_work(source: type[Source], request: Condition, timeout: float | None) -> None:

@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 from airflow_deferral_provider._airflow import sdk
 from airflow_deferral_provider._airflow.worker import first_poke_time
-from airflow_deferral_provider._contract import deferral, events, plain, troubles, worker
+from airflow_deferral_provider._contract import deferral, events, plain, status, telling, troubles, worker
 from airflow_deferral_provider._contract.records import (
     Defer,
     Fail,
@@ -25,9 +25,17 @@ from airflow_deferral_provider._contract.records import (
     Succeed,
     TryState,
 )
-from airflow_deferral_provider._runtime import memory, one_off
+from airflow_deferral_provider._runtime import lateness, memory, one_off, reports
 from airflow_deferral_provider._runtime.helpers.order import for_a_helper
-from airflow_deferral_provider._runtime.poke import Look, Sensor, describe, look, with_error, with_result
+from airflow_deferral_provider._runtime.poke import (
+    Look,
+    Sensor,
+    describe,
+    explained,
+    look,
+    with_error,
+    with_result,
+)
 from airflow_deferral_provider._runtime.secrets import can_store
 from airflow_deferral_provider._runtime.surroundings import surroundings
 from airflow_deferral_provider.sources import Answer, Condition, LastingFault, PassingFault
@@ -75,6 +83,8 @@ class WorkerRun:
         self._work: Literal["none", "starting", "running"] = "none"
         #: A subclass's poke() returns only a truth value, so what it learnt from ours is kept here.
         self._inner_look = Look(Poke())
+        self._published: status.Status | None = None
+        self._published_at = 0.0
 
     def begin(self) -> Any:
         """Returns the task's result, or a :class:`Handover`."""
@@ -97,11 +107,12 @@ class WorkerRun:
         read_rules = self._read_rules
         self._read_rules = lambda: read_rules()._replace(quiet_period=0)  # the trigger keeps that time
         self._adopt(TryState(**memo))
-        poke = self._look().poke
+        poke = explained(self._look().poke)
         if poke.error:
             raise poke.error
         if not poke.done:
-            return Answer.not_yet(until=poke.until if poke.holds_from is None else None)
+            note = poke.answer.note if poke.answer else ""
+            return Answer.not_yet(note, until=poke.until if poke.holds_from is None else None)
         return Answer.found(fingerprint=(poke.answer and poke.answer.fingerprint) or "true")
 
     def kill(self) -> None:
@@ -115,7 +126,7 @@ class WorkerRun:
     def _begin(self) -> Step | Handover:
         rescheduled = self._rules.mode == "reschedule"
         self._start_try((first_poke_time(self._context) if rescheduled else None) or self._clock.time())
-        self.sensor.log.info("Waiting for %s.", self._rules.awaited)
+        self._log([telling.opening(self._rules, self._state)])
         return self._wait(None)
 
     def _resume(self, event: events.Event | None) -> Step | Handover:
@@ -161,20 +172,21 @@ class WorkerRun:
         )
 
     def _wait(self, event: events.Event | None) -> Step | Handover:
-        said = ""
         while not (too_late := worker.before_poke(self._rules, self._state, self._clock.time())):
             last = self._look()
+            last = last._replace(poke=explained(last.poke))
             self._rules = self._rules._replace(hinted=last.runs_users_code)
             if last.poke.answer and last.poke.answer.state == "failed":
                 self._work = "none"
-            now = self._clock.time()
+            now, before = self._clock.time(), self._state
             self._state, step, notices = worker.after_poke(self._rules, self._state, event, last.poke, now)
             self._log(notices, last.poke.error)
-            if (answer := last.poke.answer) and answer.state == "not_yet" and answer.note not in ("", said):
-                said = answer.note
-                self.sensor.log.info("Not yet: %s.", said)
+            if self._state.is_late and not before.is_late:
+                lateness.announce(self.sensor, self._context, self._rules.awaited, _last_word(last.poke))
             if isinstance(step, Defer):
                 return self._hand_over(event, last)
+            if isinstance(step, Sleep | Reschedule):
+                self._publish(last.poke)
             if not isinstance(step, Sleep):
                 return step
             self._clock.sleep_until(step.until)
@@ -243,15 +255,44 @@ class WorkerRun:
         watch, alive = last.obstacle or self._what_to_watch(last), self._here.triggerer_may_be_alive()
         obstacle = watch if isinstance(watch, troubles.Trouble) else None
         plan_at = partial(deferral.plan, self._rules, self._state, event, last.poke, obstacle, alive)
-        self._state, _, notices = plan_at(self._clock.time())
+        self._state, planned, notices = plan_at(self._clock.time())
         self._log(notices)
         memory.save(self._ti, self._state)
+        told = reports.told_by_worker(self._publish(last.poke, planned.trouble), self._state.answer)
         # Saving can be slow, and min_deferral must count from the end of this run.
-        _, (plan, recheck_at, timeout), _ = plan_at(self._clock.time())
+        _, (plan, recheck_at, timeout, _), _ = plan_at(self._clock.time())
         if plan is None or isinstance(watch, troubles.Trouble):
             return Handover(None, recheck_at, timedelta(seconds=timeout))
         watch["source"] = one_off.find_source(watch["source"])
+        watch["condition"] = {**watch["condition"], reports.TOLD_KEY: told}
         return Handover(watch | plan._asdict(), recheck_at, timedelta(seconds=timeout))
+
+    def _publish(
+        self, poke: Poke, trouble: troubles.Trouble | None = None, ended_at: float | None = None
+    ) -> float:
+        """Bring the list of waits up to date, unless this run has told it the same. Returns when it did."""
+        rules, state = self._rules, self._state
+        known = status.Status(
+            try_number=getattr(self._ti, "try_number", None),
+            awaited=rules.awaited,
+            mode=rules.mode,
+            started_at=state.started_at,
+            deadline=min(state.deadline, worker.execution_deadline(rules, state)),
+            late_at=rules.late_after and state.started_at + rules.late_after,
+            ended_at=ended_at,
+            answer=state.answer,
+            answered_at=state.answered_at,
+            outage_since=state.outage_since,
+            cause=trouble.cause if trouble else None,
+            cure=trouble.cure if trouble else None,
+        )
+        if known != self._published:
+            # To the millisecond, since a trigger's record must name this very number.
+            self._published, self._published_at = known, round(self._clock.time(), 3)
+            known = known._replace(written_at=self._published_at, error=poke.fault and poke.fault.message)
+            if self._ti:
+                (self._here.record or reports.record)(self._ti, status.STATUS_KEY, known, self.sensor)
+        return self._published_at
 
     def _what_to_watch(self, last: Look) -> dict[str, Any] | troubles.Trouble:
         if last.runs_users_code:
@@ -290,6 +331,8 @@ class WorkerRun:
             raise sdk.AirflowRescheduleException(datetime.fromtimestamp(step.until, UTC))
         if isinstance(step, Succeed):
             self._work = "none"
+            if self._published or self._state.deferred_at:
+                self._publish(Poke(), ended_at=self._clock.time())
             return step.value
         return step
 
@@ -303,6 +346,12 @@ class WorkerRun:
         for level, text in notices:
             details = {"exc_info": error} if error and level == "error" else {}
             getattr(self.sensor.log, level)("%s", text, **details)
+
+
+def _last_word(poke: Poke) -> str:
+    if poke.fault:
+        return f"no answer: {poke.fault.message}"
+    return (poke.answer and poke.answer.note) or "not yet"
 
 
 def _as_step(error: BaseException) -> Skip | Fail:

@@ -37,6 +37,22 @@ COMMANDS = {
             **_JSON,
         },
     ),
+    "waits": Command(
+        "_waits",
+        "list what is waiting, for what, and why",
+        "Reads the metadata database, and lists the most urgent waits first. A wait that is late, in an "
+        "outage or in other trouble is a finding.",
+        {
+            "--dag": {"metavar": "DAG_ID", "help": "only the waits of this DAG"},
+            "--limit": {
+                "type": int,
+                "default": 100,
+                "metavar": "N",
+                "help": "the most rows in the table; --json always has all (default: 100)",
+            },
+            **_JSON,
+        },
+    ),
     "audit": Command(
         "_audit",
         "find sensors that waste slots or never end",

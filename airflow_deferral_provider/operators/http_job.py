@@ -93,7 +93,7 @@ class HttpJobOperator(BaseDeferrableSensor):
 
     def describe(self) -> str:
         job = self.job_id or f"at {masked(self.submit_endpoint).partition('?')[0]}"
-        return f"the job {job} on {self.http_conn_id}"
+        return f"the job {job} on {self.http_conn_id} (done when `{self.success_when}`)"
 
     def before_waiting(self, context: Context) -> Mapping[str, Any]:
         self.condition()  # a bad status_endpoint must fail before there is a job

@@ -5,12 +5,14 @@ from __future__ import annotations
 import sys
 import types
 from collections.abc import Callable
+from datetime import timedelta
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any, SupportsIndex, TypeVar
 
 from airflow_deferral_provider._airflow import sdk
 from airflow_deferral_provider._airflow.sdk import IS_AIRFLOW_2, BaseSensorOperator
 from airflow_deferral_provider.sensors._deferring import defer_or_return, failure_as_event
+from airflow_deferral_provider.sensors._lateness import Callbacks, Lateness
 from airflow_deferral_provider.sensors._unfit import why_it_must_not_defer
 from airflow_deferral_provider.sensors.base import BaseDeferrableSensor
 
@@ -51,7 +53,7 @@ def deferrable_sensor(python_callable: Callable[..., Any] | None = None, **kwarg
     )
 
 
-class Adopted(BaseSensorOperator):
+class Adopted(Lateness, BaseSensorOperator):
     """
     Goes between a sensor's own classes and ``BaseSensorOperator``, and takes the place of its loop.
 
@@ -60,6 +62,18 @@ class Adopted(BaseSensorOperator):
 
     #: Set by a resume: what woke the task, in a list.
     _deferral_events: list[Any] | None = None
+
+    def __init__(
+        self,
+        *,
+        late_after: float | timedelta | None = None,
+        on_late_callback: Callbacks = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self._set_lateness(late_after, on_late_callback)
+        if late_after is not None and (reason := self._why_it_waits_as_before()):
+            raise ValueError(f"late_after needs a sensor that defers, and this one does not: {reason}.")
 
     def execute(self, context: Context) -> Any:
         if reason := self._why_it_waits_as_before():

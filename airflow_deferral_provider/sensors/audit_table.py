@@ -78,4 +78,6 @@ class AuditTableSensor(BaseDeferrableSensor):
         }
 
     def describe(self) -> str:
-        return f"a row of {self.audit_table} with {masked(dict(self.match))} on {self.conn_id}"
+        states = " or ".join(map(repr, self.condition()["success_states"]))
+        row = f"a row of {self.audit_table} with {masked(dict(self.match))} on {self.conn_id}"
+        return f"{row} (whose {self.status_column} is {states})"

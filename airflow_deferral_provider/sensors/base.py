@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from airflow_deferral_provider._airflow.masker import masked
 from airflow_deferral_provider._airflow.sdk import BaseSensorOperator, PokeReturnValue, conf
 from airflow_deferral_provider.sensors._deferring import defer_or_return, failure_as_event
+from airflow_deferral_provider.sensors._lateness import Callbacks, Lateness
 from airflow_deferral_provider.sources import arguments
 
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from airflow_deferral_provider.sources import Answer, Condition, Source
 
 
-class BaseDeferrableSensor(BaseSensorOperator):
+class BaseDeferrableSensor(Lateness, BaseSensorOperator):
     """
     Waits for :meth:`condition` to hold at :attr:`source_class`, in poke, reschedule or deferred mode.
 
@@ -27,6 +28,8 @@ class BaseDeferrableSensor(BaseSensorOperator):
         ``[operators] default_deferrable`` decides.
     :param request_timeout: seconds that one request or query may take. By default
         ``[deferral] request_timeout`` decides.
+    :param late_after: for how long the wait may last before it counts as late. It goes on all the same.
+    :param on_late_callback: a function or a notifier, or a list of them, to call once when it turns late.
     """
 
     #: Checks the condition, on workers and in the triggerer. As ``"module:Class"`` it is loaded late.
@@ -46,6 +49,8 @@ class BaseDeferrableSensor(BaseSensorOperator):
         *,
         deferrable: bool | None = None,
         request_timeout: float | timedelta | None = None,
+        late_after: float | timedelta | None = None,
+        on_late_callback: Callbacks = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -57,6 +62,9 @@ class BaseDeferrableSensor(BaseSensorOperator):
         if request_timeout is not None:
             self.request_timeout = arguments.seconds("request_timeout", request_timeout)
             self._has_request_timeout = True
+        self._set_lateness(late_after, on_late_callback)
+        if late_after is not None:
+            self._refuse_reschedule_mode("that it has been late, which late_after needs")
         if self._starts_work:
             self._refuse_reschedule_mode("a job's id")
 
@@ -181,7 +189,7 @@ class BaseDeferrableSensor(BaseSensorOperator):
     def _waiting_mode(self) -> Any:
         if self.deferrable and not self._deferral_would_skip_code:
             return "deferred"
-        needs_memory = self._starts_work or self._quiet_period
+        needs_memory = self._starts_work or self._quiet_period or self.late_after
         return "reschedule" if self.reschedule and not needs_memory else "poke"
 
     def _refuse_reschedule_mode(self, what: str) -> None:
@@ -204,6 +212,7 @@ class BaseDeferrableSensor(BaseSensorOperator):
             silent_fail=self.silent_fail,
             never_fail=self.never_fail,
             quiet_period=self._quiet_period,
+            late_after=self._late_seconds,
             request_timeout=self.request_timeout if self._has_request_timeout else None,
         )
 

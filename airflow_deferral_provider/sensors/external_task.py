@@ -149,8 +149,11 @@ class ExternalTaskSensor(BaseDeferrableSensor):
         part = ", ".join(condition["task_ids"]) or group
         what = f"{part} in the DAG {condition['dag_id']}" if part else f"the DAG {condition['dag_id']}"
         if len(dates) > 1:
-            return f"{what}, in {len(dates)} runs from {spell_date(dates[0])} to {spell_date(dates[-1])}"
-        return f"{what} at {spell_date(dates[0])}" if dates else f"{what}, of which no run is due"
+            when = f", in {len(dates)} runs from {spell_date(dates[0])} to {spell_date(dates[-1])}"
+        else:
+            when = f" at {spell_date(dates[0])}" if dates else ", of which no run is due"
+        allowed = condition["allowed"]
+        return what + when + ("" if allowed == ["success"] else f" (in the state {' or '.join(allowed)})")
 
     def answer_judge(self) -> Callable[[Answer, Context], Any]:
         return self._judge

@@ -65,4 +65,4 @@ class FileSensor(MatchingSensor):
         }
 
     def describe(self) -> str:
-        return f"the file {self.filepath} on {self.fs_conn_id}"
+        return f"the file {self.filepath} on {self.fs_conn_id}{self.describe_rules()}"

@@ -86,8 +86,18 @@ class HttpSensor(BaseDeferrableSensor):
         }
 
     def describe(self) -> str:
-        path = masked(str(self.endpoint)).partition("?")[0] or "/"
-        return f"{self.method.upper()} {path} on {self.http_conn_id}"
+        from airflow_deferral_provider._runtime.secrets import shown
+
+        path = masked(str(self.endpoint)).partition("?")[0] or "/"  # a query may hold a token of any name
+        parameters = (
+            f" with {shown(self.request_params)}"
+            if isinstance(self.request_params, dict) and self.request_params
+            else ""
+        )
+        tests = [f"`{self.success_when}`"] if self.success_when else []
+        tests += ["its callable"] if self.response_check else []
+        judged = f" (accepted by {' and '.join(tests)})" if tests else ""
+        return f"{self.method.upper()} {path}{parameters} on {self.http_conn_id}{judged}"
 
     def answer_judge(self) -> Callable[[Answer, Context], Any] | None:
         return None if self.response_check is None else self._check_response

@@ -1,12 +1,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from airflow_deferral_provider._airflow.sdk import conf
 from airflow_deferral_provider.sensors.base import BaseDeferrableSensor
 from airflow_deferral_provider.sources import arguments
+from airflow_deferral_provider.sources._spelling import spell_date
 
 
 def _list_limit() -> int:
@@ -57,6 +58,21 @@ class MatchingSensor(BaseDeferrableSensor):
         if self._has_newer_than or self.newer_than is not None:
             rules["newer_than"] = arguments.instant("newer_than", self.newer_than).timestamp()
         return rules
+
+    def describe_rules(self) -> str:
+        """The same in words, for the end of ``describe()``. It is empty if one match of any kind will do."""
+        rules, parts = self.match_rules(), []
+        if "min_count" in rules:
+            parts.append(f"at least {rules['min_count']:,} matches")
+        if "min_size" in rules:
+            parts.append(f"{rules['min_size']:,} or more bytes each")
+        if "newer_than" in rules:
+            parts.append(f"modified after {spell_date(datetime.fromtimestamp(rules['newer_than'], UTC))}")
+        if self._quiet_period:
+            parts.append(f"unchanged for {self._quiet_period:g} s")
+        if self.answer_judge():
+            parts.append("accepted by its callable")
+        return f" ({', '.join(parts)})" if parts else ""
 
     def _defer_or_return(self, run: Callable[[], Any]) -> Any:
         value = super()._defer_or_return(run)

@@ -49,4 +49,4 @@ class ObjectStorageSensor(MatchingSensor):
 
     def describe(self) -> str:
         condition = self.condition()
-        return f"{condition['options']['scheme']}://{condition['host']}/{condition['path']}"
+        return f"{condition['options']['scheme']}://{condition['host']}/{condition['path']}{self.describe_rules()}"

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from airflow_deferral_provider._airflow.masker import masked
 from airflow_deferral_provider.sensors.matching import MatchingSensor
 from airflow_deferral_provider.sources import LastingFault, _locations, arguments, encode
 
@@ -137,7 +138,8 @@ class S3KeySensor(MatchingSensor):
         }
 
     def describe(self) -> str:
-        return ", ".join(f"s3://{bucket}/{key}" for bucket, key in self._keys())
+        keys = ", ".join(f"s3://{bucket}/{key}" for bucket, key in self._keys())
+        return f"{masked(keys):.700}{self.describe_rules()}"
 
     @property
     def _match(self) -> str:

@@ -81,7 +81,8 @@ class SqlSensor(BaseDeferrableSensor):
 
     def describe(self) -> str:
         parameters = f" with {masked(self.parameters)}" if self.parameters else ""
-        return f"the query `{' '.join(masked(self.sql).split()):.300}`{parameters} on {self.conn_id}"
+        query = f"the query `{' '.join(masked(self.sql).split()):.300}`{parameters} on {self.conn_id}"
+        return f"{query} (accepted by its callable)" if self.answer_judge() else query
 
     def answer_judge(self) -> Callable[[Answer, Context], Any] | None:
         return self._judge_row if self.success or self.failure or self.selector is not first_cell else None

@@ -36,9 +36,10 @@ class FunctionSource(Source):
         result = call() if inspect.iscoroutinefunction(self._function) else await self.in_thread(call)
         if inspect.isawaitable(result):
             result = await self._timed(result)
+        value = result.xcom_value if isinstance(result, PokeReturnValue) else result
         if not result:
-            return Answer.not_yet()
-        return Answer.found(result.xcom_value if isinstance(result, PokeReturnValue) else result)
+            return Answer.not_yet("the check is false", shown=None if isinstance(result, bool) else value)
+        return Answer.found(value)
 
     def is_passing(self, error: BaseException) -> bool:
         """A check often uses a database's hook, whose driver does not say that it was the socket."""

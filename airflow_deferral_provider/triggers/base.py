@@ -11,6 +11,7 @@ from asgiref.sync import sync_to_async
 from airflow_deferral_provider._contract.records import Plan
 from airflow_deferral_provider._runtime.memory import try_is_deferred
 from airflow_deferral_provider._runtime.one_off import find_source
+from airflow_deferral_provider._runtime.reports import TOLD_KEY
 from airflow_deferral_provider._runtime.secrets import DIGEST_KEY
 from airflow_deferral_provider._runtime.threads import off_the_loop
 from airflow_deferral_provider._runtime.trigger import TriggerLoop, cancel_work
@@ -44,6 +45,7 @@ class ConditionTrigger(BaseTrigger):
         super().__init__()  # type: ignore[no-untyped-call]
         self.condition = dict(condition)
         self.digest = self.condition.pop(DIGEST_KEY, None)
+        self.told = self.condition.pop(TOLD_KEY, None)
         self.request_timeout = request_timeout
         self.cancel = cancel
         self.plan = Plan(**plan)
@@ -53,7 +55,8 @@ class ConditionTrigger(BaseTrigger):
         # They are left out where unused, so that it can run all other waits.
         given = {"request_timeout": self.request_timeout, "cancel": self.cancel}
         newer = {name: value for name, value in given.items() if value is not None}
-        condition = {**self.condition, DIGEST_KEY: self.digest} if self.digest else self.condition
+        ours = {DIGEST_KEY: self.digest, TOLD_KEY: self.told}
+        condition = self.condition | {name: value for name, value in ours.items() if value}
         return classpath(self), {"condition": condition, **self.plan._asdict(), **newer}
 
     def run(self) -> AsyncIterator[TriggerEvent]:

@@ -4,13 +4,14 @@ import argparse
 import resource
 import sys
 
-from . import arrivals, chaos, external, helpers, loop, report, triggerer
+from . import arrivals, chaos, external, helpers, loop, page, report, triggerer
 
 LEVELS = {
     "loop": loop,
     "triggerer": triggerer,
     "external": external,
     "helpers": helpers,
+    "page": page,
     "arrivals": arrivals,
     "chaos": chaos,
 }

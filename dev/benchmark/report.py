@@ -61,6 +61,8 @@ def write() -> None:
     if "helpers/idle" in results:
         verdicts = _table(TARGET_COLUMNS, targets.helpers(results))
         page = _fill(page, "helpers", _helpers(results), verdicts, results)
+    if "page" in results:
+        page = _fill(page, "page", "", _table(TARGET_COLUMNS, targets.page(results)), results)
     PAGE.write_text(page)
     progress(f"{PAGE.relative_to(ROOT)} shows {page.count('**MISSED**')} missed targets")
 
@@ -133,5 +135,5 @@ def _fill(page: str, level: str, figures: str, verdicts: str, results: Results) 
         if name.startswith(level) and "failed" in result
     ]
     start, end = f"<!-- {level} -->", f"<!-- /{level} -->"
-    text = "\n\n".join([start, figures, *failures, verdicts, end])
+    text = "\n\n".join(filter(None, [start, figures, *failures, verdicts, end]))
     return re.sub(f"{start}.*{end}", lambda _: text, page, flags=re.DOTALL)

@@ -110,6 +110,13 @@ def helpers(results: Results) -> Iterator[Row]:
     yield _row("Pokes a minute", figure(results, "helpers/ours", "pokes_per_interval"), at_least=990)
 
 
+def page(results: Results) -> Iterator[Row]:
+    for key, which in (("median_s", "median"), ("longest_s", "longest")):
+        yield _row(
+            f"Time to the first screen, {which} of five", figure(results, "page", key), " s", at_most=1
+        )
+
+
 def _row(
     what: str, value: float, unit: str = "", at_least: float = -math.inf, at_most: float = math.inf
 ) -> Row:

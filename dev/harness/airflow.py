@@ -22,6 +22,7 @@ T = TypeVar("T")
 
 # The Airflow that runs is the one installed beside this Python.
 AIRFLOW_3 = not version("apache-airflow").startswith("2.")
+HAS_WAITS_PAGE = not version("apache-airflow").startswith(("2.", "3.0."))
 BIN = Path(sys.executable).parent
 
 COMMANDS = {

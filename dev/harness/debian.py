@@ -11,7 +11,12 @@ from pathlib import Path
 from .environments import locked
 from .programs import cache
 
-PACKAGES = {"pgbouncer": ["pgbouncer"], "mariadbd": ["mariadb-server-core", "mariadb-client-core"]}
+#: For each program, the folder that it is in, and its packages.
+PACKAGES = {
+    "pgbouncer": ("usr/sbin", ["pgbouncer"]),
+    "mariadbd": ("usr/sbin", ["mariadb-server-core", "mariadb-client-core"]),
+    "chromium": ("usr/lib/chromium", ["chromium", "chromium-common"]),
+}
 
 
 def debian_program(name: str) -> tuple[Path, dict[str, str]]:
@@ -21,14 +26,18 @@ def debian_program(name: str) -> tuple[Path, dict[str, str]]:
         return Path(found), env
     if not shutil.which("apt-get"):
         raise RuntimeError(f"Put {name} on PATH: it is fetched only where there is apt-get")
-    root = cache() / name
+    root, (folder, packages) = cache() / name, PACKAGES[name]
     with locked(root.with_suffix(".lock")):
         if not (root / ".installed").exists():
             print(f"Unpacking Debian's {name} in {root}", file=sys.stderr)
-            _unpack(PACKAGES[name], root)
+            _unpack(packages, root)
             (root / ".installed").touch()
-    libraries = [*root.glob("usr/lib/*-linux-gnu"), *root.glob("lib/*-linux-gnu")]
-    return root / "usr/sbin" / name, env | {"LD_LIBRARY_PATH": os.pathsep.join(map(str, libraries))}
+    libraries = [
+        *root.glob("usr/lib/*-linux-gnu"),
+        *root.glob("lib/*-linux-gnu"),
+        *root.glob("usr/lib/*/pulseaudio"),
+    ]
+    return root / folder / name, env | {"LD_LIBRARY_PATH": os.pathsep.join(map(str, libraries))}
 
 
 def _unpack(packages: list[str], root: Path) -> None:

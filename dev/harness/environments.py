@@ -25,6 +25,7 @@ PYTHONS = {
     "3.4": "3.14",
     "stores": "3.11",
     "databases": "3.11",
+    "fab": "3.11",
 }
 # The newest of everything. It also holds the linters and moto.
 LATEST = "3.3"
@@ -33,6 +34,7 @@ OLDEST = "2.11"
 SPECIAL = {
     "stores": "tests/servers/sources/test_object_stores.py",
     "databases": "tests/servers/sources/test_warehouses.py",
+    "fab": "tests/e2e/test_waits_access.py",
 }
 VERSIONS = [name for name in PYTHONS if name not in SPECIAL]
 

@@ -11,9 +11,10 @@ from pathlib import Path
 from rich.console import Console
 from rich.live import Live
 
-from dev.harness.airflow import Airflow, Run
+from dev.harness.airflow import HAS_WAITS_PAGE, Airflow, Run
 from dev.harness.api import Api
 from dev.harness.environments import ROOT
+from dev.harness.process import HOST, free_port
 from dev.harness.servers import Moto, Postgres, Redis
 
 from .board import SLOTS, Board
@@ -71,12 +72,16 @@ class Demo:
         say(f"Starting Airflow with a triggerer and {SLOTS} worker slots")
         airflow = Airflow(
             self.postgres,
-            dags=[ROOT / "docs" / "examples", *map(Path(__file__).with_name, ["dags.py", "unaware.py"])],
+            dags=[
+                ROOT / "docs" / "examples",
+                *map(Path(__file__).with_name, ["dags.py", "unaware.py", "open_waits.py"]),
+            ],
             connections={
                 "aws_default": moto.connection(),
                 "warehouse": self.postgres.connection(),
                 "redis_default": redis.connection(),
                 "reports_api": self.api.connection(),
+                "ledger_api": {"conn_type": "http", "host": HOST, "port": free_port()},  # nothing listens
                 "fs_default": {"conn_type": "fs", "extra": {"path": str(self.files)}},
             },
             env={
@@ -85,6 +90,7 @@ class Demo:
                 "AIRFLOW__CORE__DEFAULT_POOL_TASK_SLOT_COUNT": str(SLOTS),
                 # The examples are daily, but only the runs that the demo starts will get their data.
                 "AIRFLOW__SCHEDULER__USE_JOB_SCHEDULE": "False",
+                "AIRFLOW__DEFERRAL__MAX_OUTAGE": "7200",
                 "AIRFLOW__DEFERRAL__ADOPT_SENSORS": "*",
                 "AIRFLOW__DEFERRAL__ADOPT_DAGS": "unaware",
                 "AIRFLOW_VAR_LANDING_FOLDER": str(self.files),
@@ -150,6 +156,13 @@ class Demo:
         self.start("producer_deferring", "publish", RUNS).finish()
         sensors.finish()
 
+    def leave_waits_open(self) -> None:
+        say("Starting a few waits of each state, which stay open")
+        for name, body in (("eu", b"id\n1\n"), ("us", b"id\n2\n"), ("asia", b"")):
+            self.s3.put_object(Bucket="landing", Key=f"sales/{name}.csv", Body=body)
+        self.airflow.trigger("sales", "reports")
+        self.airflow.wait(lambda: self.redis.exists("calls"), "a wait to turn late")
+
     def start(self, dag_id: str, prefix: str, expected: list[str]) -> Run:
         run = self.airflow.trigger(dag_id)[dag_id]
         self.board.add(run, prefix, expected)
@@ -183,7 +196,10 @@ def main(keep: bool) -> int:
         status = 0 if demo.play() else 1
         if keep:
             airflow = demo.airflow
+            demo.leave_waits_open()
             say(f"Open {airflow.url} and log in as {airflow.login} with {airflow.password}")
+            if HAS_WAITS_PAGE:
+                say(f"The Waits page is then at {airflow.url}/plugin/waits")
             say("Ctrl-C stops everything")
             signal.pause()
     return status

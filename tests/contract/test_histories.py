@@ -43,6 +43,7 @@ class Wait(RuleBasedStateMachine):
             silent_fail=st.booleans(),
             judged=st.booleans(),
             quiet_period=st.sampled_from([0, 0, 250]),
+            late_after=st.sampled_from([None, 50, 2500]),
             min_deferral=st.just(8),
             max_outage=st.sampled_from([1800, 500]),
             recheck_interval=st.sampled_from([0, 4000]),
@@ -51,7 +52,7 @@ class Wait(RuleBasedStateMachine):
     )
     def start(self, rules, source):
         if rules.mode == "reschedule":
-            rules = rules._replace(quiet_period=0)  # the sensor refuses it
+            rules = rules._replace(quiet_period=0, late_after=None)  # the sensor refuses them
         self.it, self.source, self.events, self.mishaps = Try(rules), source, [], 0
         self.it.run_worker(source)
 
@@ -98,11 +99,19 @@ class Wait(RuleBasedStateMachine):
             assert isinstance(it.step, Succeed) == (trigger_found or it.last_poke.done)
 
     @invariant()
+    def it_is_told_once_and_on_time_that_it_is_late(self):
+        it = self.it
+        told = [notice for notice in it.notices if notice.text.startswith("Late")]
+        assert len(told) <= 1
+        if it.rules.late_after and not told:
+            assert it.now <= START + it.rules.late_after + it.rules.min_deferral + GRACE
+
+    @invariant()
     def worker_runs_are_bounded(self):
-        """At most twice those of reschedule mode, and a few more at the start, the end and each mishap."""
+        """Twice those of reschedule mode, and a few more at the ends, when late and at each mishap."""
         it = self.it
         pace = min(it.rules.poke_interval, it.rules.quiet_period or it.rules.poke_interval)
-        assert len(it.runs) <= 5 + 2 * self.mishaps + 2 * (it.now - START) / pace
+        assert len(it.runs) <= 6 + 2 * self.mishaps + 2 * (it.now - START) / pace
 
     def teardown(self):
         if hasattr(self, "it"):

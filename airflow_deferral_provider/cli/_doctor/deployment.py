@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 
 from airflow_deferral_provider._airflow.deployment import CAPACITY_OPTION
 from airflow_deferral_provider._airflow.sdk import conf
+from airflow_deferral_provider._airflow.waiting_tasks import live_triggerers
+from airflow_deferral_provider._contract.troubles import UNCLAIMED_AFTER
 from airflow_deferral_provider._runtime.secrets import scrub
 from airflow_deferral_provider._runtime.settings import Settings
 from airflow_deferral_provider.cli._doctor.finding import Finding
 from airflow_deferral_provider.sources import LastingFault
 
-#: A live triggerer takes a trigger within a second or two, and a dead one's within about 30 s.
-_UNCLAIMED_AFTER = timedelta(seconds=60)
 #: Files that a triggerer has open besides one log for each trigger.
 _SPARE_FILES = 256
 
@@ -50,17 +50,15 @@ def triggerers() -> Iterator[Finding]:
 
 
 def _census() -> Census:
-    from airflow.jobs.job import Job
     from airflow.models.trigger import Trigger
     from airflow.utils.session import create_session
     from sqlalchemy import null, select
 
     queue: Any = getattr(Trigger, "queue", null())
+    live = live_triggerers()
     with create_session() as session:
-        jobs = session.scalars(select(Job).where(Job.job_type == "TriggererJob", Job.state == "running"))
-        live = {job.id for job in jobs if job.is_alive()}
         rows = session.execute(select(Trigger.triggerer_id, Trigger.created_date, queue)).all()
-    old = datetime.now(UTC) - _UNCLAIMED_AFTER
+    old = datetime.now(UTC) - timedelta(seconds=UNCLAIMED_AFTER)
     return Census(
         len(live), len(rows), Counter(name for owner, made, name in rows if owner not in live and made < old)
     )

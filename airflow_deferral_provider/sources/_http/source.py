@@ -22,6 +22,10 @@ MAX_RETRY_AFTER = 3600.0
 _BROKEN_CONNECTION = {"ClientConnectionError", "ClientPayloadError"}
 
 
+#: A trigger keeps a body of up to this size, to tell when it changes.
+_MAX_WATCHED_BYTES = 1024
+
+
 class HttpSource(Source):
     """
     Condition: ``{"method", "endpoint", "request_params", "headers", "request_kwargs", "not_yet_codes",
@@ -82,29 +86,26 @@ class HttpSource(Source):
         """With the server's explanation, on a worker only: what a trigger knows may end up in an event."""
         if not (self.on_worker and response.content.strip()):
             return describe(response)
-        try:
-            explanation = masked(response.json())
-        except ValueError:
-            explanation = masked(response.text)
-        return f"{describe(response)}: {explanation!s:.300}"
+        return f"{describe(response)}: {masked(_content(response))!s:.300}"
 
     def _conclude(self, condition: Condition, response: Any, until: float | None) -> Answer:
         body = None
         success_when, failure_when = condition["success_when"], condition["failure_when"]
         if success_when or failure_when:
             body = json_body(response)
-            # Only a worker quotes the body: what a trigger knows may end up in an event.
-            state = f"; the response is {masked(body)!r:.300}" if self.on_worker else ""
             if failure_when and body is not None and _holds(failure_when, body):
+                state = f"; the response is {masked(body)!r:.300}" if self.on_worker else ""
                 return Answer.failed(f"`{failure_when}` holds{state}", fingerprint="failed", until=until)
             if success_when and (body is None or not _holds(success_when, body)):
-                return Answer.not_yet(f"`{success_when}` does not hold{state}", until=until)
+                shown = body if self.on_worker or len(response.content) <= _MAX_WATCHED_BYTES else None
+                return Answer.not_yet(f"`{success_when}` does not hold", until=until, shown=shown)
         versions = [response.status_code, *map(response.headers.get, ("etag", "last-modified"))]
         digest = hashlib.sha256(repr(versions).encode() + response.content).hexdigest()[:16]
         fields = {"fingerprint": digest, "until": until, "details": response if self.on_worker else None}
         if condition.get("return_body"):
             return Answer.found(body, storable=False, **fields)
-        return Answer.found({"status_code": response.status_code}, **fields)
+        shown = _content(response) if self.on_worker and condition["read_body"] else None
+        return Answer.found({"status_code": response.status_code}, shown=shown, **fields)
 
     def is_passing(self, error: BaseException) -> bool:
         kinds = class_names(error)
@@ -112,6 +113,13 @@ class HttpSource(Source):
             return False
         # A reply that breaks off in its headers is reported as a malformed one.
         return bool(kinds & {*_BROKEN_CONNECTION, "HttpProcessingError"}) or super().is_passing(error)
+
+
+def _content(response: Any) -> Any:
+    try:
+        return response.json()
+    except ValueError:
+        return response.text
 
 
 def _holds(expression: str, body: Any) -> bool:

@@ -10,6 +10,7 @@ from airflow_deferral_provider.sources import Answer, Condition, LastingFault, S
 if TYPE_CHECKING:
     from airflow_deferral_provider.sources import Topics
 
+_ABSENT = "no such key"
 MAX_VALUE_BYTES = 1024 * 1024
 #: Keys in one round trip. redis-py builds and parses a pipeline without yielding to the loop.
 _BATCH = 500
@@ -43,7 +44,9 @@ class RedisSource(Source):
         for start in range(0, len(conditions), _BATCH):
             batch = conditions[start : start + _BATCH]
             results += (
-                [Answer.not_yet()] * len(batch) if await self._none_exist(batch) else await self._read(batch)
+                [Answer.not_yet(_ABSENT)] * len(batch)
+                if await self._none_exist(batch)
+                else await self._read(batch)
             )
         return results
 
@@ -173,4 +176,4 @@ def _answer(key: str, exists: Any, value: Any = None, still_exists: Any = 1) -> 
     # GETRANGE gives an empty value for a missing key too, so one counts only between two sightings.
     if value or (exists and (still_exists or value is None)):
         return Answer.found({"key": key, "value": value})
-    return Answer.not_yet()
+    return Answer.not_yet(_ABSENT)

@@ -81,4 +81,6 @@ with DAG("unaware", schedule=None):
 
 with DAG("unaware_alone", schedule=None):
     arrives = PythonSensor(task_id="arrives", python_callable=lambda: redis().get("alone"), poke_interval=1)
-    arrives >> PythonSensor(task_id="soft", python_callable=lambda: False, poke_interval=1, timeout=3, soft_fail=True)
+    arrives >> PythonSensor(
+        task_id="soft", python_callable=lambda: False, poke_interval=1, timeout=3, soft_fail=True
+    )

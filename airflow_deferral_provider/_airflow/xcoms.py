@@ -1,0 +1,42 @@
+"""XComs that stay in the metadata database whatever the XCom backend, so that one query reads them all."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from airflow_deferral_provider._airflow.sdk import IS_AIRFLOW_2
+
+
+def write(ti: Any, key: str, value: dict[str, Any]) -> None:
+    """From a worker or a trigger. It blocks, and in the triggerer must run under asgiref."""
+    ids = {name: getattr(ti, name) for name in ("dag_id", "task_id", "run_id")}
+    ids["map_index"] = -1 if ti.map_index is None else ti.map_index
+    if IS_AIRFLOW_2:
+        _airflow_2s_base().set(key=key, value=value, **ids)
+    else:
+        from airflow.sdk.bases.xcom import BaseXCom
+
+        BaseXCom._set_xcom_in_db(key, value, **ids)  # as Airflow does for an operator's links
+
+
+def model() -> Any:
+    from airflow.models import xcom
+
+    return _airflow_2s_base() if IS_AIRFLOW_2 else xcom.XComModel
+
+
+def value_of(row: Any) -> Any:
+    """None if it cannot be read."""
+    try:
+        if IS_AIRFLOW_2:
+            return _airflow_2s_base()._deserialize_value(row, orm=True)
+        return json.loads(row.value) if isinstance(row.value, str) else row.value  # 3.0 stores JSON as text
+    except Exception:
+        return None
+
+
+def _airflow_2s_base() -> Any:
+    from airflow.models import xcom
+
+    return vars(xcom)["BaseXCom"]

@@ -1,0 +1,36 @@
+"""A real Airflow with the demo's dozen open waits."""
+
+import json
+
+from dev.harness.airflow import BIN
+from dev.harness.environments import ROOT
+from dev.harness.process import HOST, free_port
+
+
+def airflow_of(world):
+    nobody = {"conn_type": "http", "host": HOST, "port": free_port()}
+    return world.airflow(
+        ROOT / "dev/showcase/open_waits.py", connections=world.connections | {"ledger_api": nobody}
+    )
+
+
+def open_them(world, airflow):
+    """Returns the runs, once every wait has begun and one is late."""
+    world.put("sales/eu.csv")
+    world.put("sales/asia.csv", b"")
+    runs = airflow.trigger("sales", "reports")
+    runs["sales"].wait("deferred", "exports", times=2, timeout=300)
+    runs["sales"].wait("deferred", "ledger_closed", "partner_ready", "prices")
+    runs["reports"].wait("deferred", "africa", "americas", "asia", "europe", "embargo")
+    runs["reports"].wait("up_for_reschedule", "audit")
+    airflow.wait(lambda: runs["reports"].xcom("template", key="deferral_status"), "a poke")
+    return runs
+
+
+def command(airflow, *arguments):
+    """The exit status and the output of `airflow-deferral waits`."""
+    out = airflow.home / "waits.out"
+    script = f'"$0" waits "$@" > "{out}"; echo "status $?"'
+    errors = airflow.process("waits", ["sh", "-c", script, BIN / "airflow-deferral", *arguments]).finish()
+    output = out.read_text()
+    return int(errors.split()[-1]), json.loads(output) if "--json" in arguments else output or errors

@@ -1,0 +1,182 @@
+"""The Waits page, in a real browser, inside a real Airflow. The tests share both, and run in order."""
+
+import os
+import re
+from pathlib import Path
+
+import pytest
+import requests
+
+from dev.harness import many_waits
+from dev.harness.metadata import MAP_INDEX
+from tests.e2e.open_waits import airflow_of, open_them
+
+pytestmark = [pytest.mark.e2e, pytest.mark.exhaustive, pytest.mark.timeout(900)]
+
+
+def expect(what):
+    from playwright import sync_api  # older Airflows' environments lack it
+
+    sync_api.expect.set_options(timeout=60_000)
+    return sync_api.expect(what)
+
+
+def screenshot(tab, name):
+    if folder := os.environ.get("DEFERRAL_SCREENSHOTS"):
+        tab.screenshot(path=Path(folder, f"{name}.png"))
+
+
+@pytest.fixture(scope="module")
+def airflow(world):
+    with airflow_of(world) as airflow:
+        airflow.start()
+        yield airflow
+
+
+@pytest.fixture(scope="module")
+def browser(airflow):
+    from dev.harness.browser import logged_in
+
+    with logged_in(airflow) as tab:
+        yield tab
+
+
+@pytest.fixture
+def tab(browser, airflow):
+    """Nothing that the page does may fail, or go to another host."""
+    tab, mishaps = browser, []
+    listeners = {
+        "request": lambda request: (
+            request.url.startswith((airflow.url, "data:")) or mishaps.append(request.url)
+        ),
+        "pageerror": lambda error: "/deferral/" in (error.stack or "") and mishaps.append(error),
+        "console": lambda line: "Content Security Policy" in line.text and mishaps.append(line.text),
+    }
+    for event, listener in listeners.items():
+        tab.on(event, listener)
+    yield tab
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
+    assert mishaps == []
+
+
+@pytest.fixture(scope="module")
+def runs(world, airflow):
+    return open_them(world, airflow)
+
+
+def page_in(tab, address):
+    tab.goto(address)
+    return tab.frame_locator("iframe")
+
+
+def test_no_login_gives_401(airflow):
+    with requests.Session() as http:
+        http.trust_env = False
+        for path in ("", "api/waits", "api/waits?dag_id=sales"):
+            assert http.get(f"{airflow.url}/deferral/{path}", timeout=60).status_code == 401
+
+
+def test_it_is_in_the_navigation_and_says_when_nothing_waits(tab, airflow):
+    tab.goto(airflow.url)
+    tab.get_by_role("link", name="Waits").click()
+    page = tab.frame_locator("iframe")
+    expect(page.get_by_text("Nothing is waiting")).to_be_visible()
+    expect(page.get_by_text("1 triggerer alive")).to_be_visible()
+    screenshot(tab, "none")
+
+
+def test_each_wait_says_what_for_and_why(tab, airflow, runs):
+    page = page_in(tab, f"{airflow.url}/plugin/waits")
+    tiles = [
+        "12 waiting",
+        "1 late",
+        "1 in an outage",
+        "1 poked by workers",
+        "0 without a triggerer",
+        "2 holding a slot",
+    ]
+    expect(page.locator("#tiles button")).to_have_text(tiles)
+    rows = page.locator("tbody tr")
+    expect(rows.nth(0)).to_contain_text(
+        re.compile("exports.*late.*at least 3 matches.*only 1 of 3 matches.*times out in 5 h")
+    )
+    expect(rows.nth(1)).to_contain_text(re.compile("ledger_closed.*No answer for.*Mend the source"))
+    expect(rows.nth(2)).to_contain_text(
+        re.compile("partner_ready.*holds a secret.*Keep secrets in the connection")
+    )
+    expect(rows.filter(has_text="prices")).to_contain_text("the Redis key prices:<b>eu</b> on")
+    expect(rows.filter(has_text="embargo")).to_contain_text("DateTimeTrigger")
+    expect(page.locator("body")).not_to_contain_text(re.compile("2099|s3cret"))
+    screenshot(tab, "dozen")
+
+    for scheme in ("dark", "light"):
+        tab.emulate_media(color_scheme=scheme)
+        expect(page.locator("html")).to_have_attribute("style", f"color-scheme: {scheme};")
+        screenshot(tab, scheme)
+
+    page.get_by_role("link", name="exports").click()
+    expect(tab).to_have_url(re.compile(f"/dags/sales/runs/{runs['sales'].run_id}/tasks/exports"))
+    expect(tab.get_by_text("Waiting for s3://landing/sales").first).to_be_visible()
+
+
+def test_each_dag_has_a_tab(tab, airflow, runs):
+    tab.goto(f"{airflow.url}/dags/sales")
+    tab.locator("a[href$='plugin/dag-waits']").click()
+    page = tab.frame_locator("iframe")
+    expect(page.locator("tbody a")).to_have_text(["exports", "ledger_closed", "partner_ready", "prices"])
+    screenshot(tab, "tab")
+
+
+def test_it_is_searched_filtered_sorted_and_grouped_by_keyboard(tab, airflow, runs):
+    tab.goto(f"{airflow.url}/deferral/")
+    names, keys = tab.locator("tbody td:first-child :is(a, button)"), tab.keyboard
+    expect(names).to_have_count(12)
+    for key in ("Tab", "Tab", "Enter"):
+        keys.press(key)
+    expect(names).to_have_text(["exports"])
+    keys.type("/100% '; --")
+    tab.get_by_role("button", name="Clear the search").press("Enter")
+    expect(names).to_have_count(12)
+    keys.type("COPY_ALL a")
+    for key in ("Tab", "End"):
+        keys.press(key)
+    expect(names).to_have_text(["africa", "americas", "asia", "europe"])
+    for key in ("Tab", "Space"):
+        keys.press(key)
+    expect(names).to_have_text(["4 tasks wait"])
+    for key in ("Tab", "Enter"):
+        keys.press(key)
+    expect(names).to_have_count(4)
+    keys.press("Enter")
+    expect(names).to_have_text(["4 tasks wait"])
+
+
+def test_a_refresh_keeps_the_readers_place(tab, airflow, runs, world):
+    tab.set_viewport_size({"width": 1440, "height": 500})
+    tab.goto(f"{airflow.url}/deferral/")
+    link = tab.get_by_role("link", name="template")
+    link.focus()
+    place = link.bounding_box()
+    assert tab.evaluate("scrollY") > 0
+    world.put("sales/us.csv")
+    expect(tab.locator("tbody")).to_contain_text("only 2 of 3 matches")
+    expect(link).to_be_focused()
+    assert link.bounding_box() == pytest.approx(place, abs=1)
+    tab.set_viewport_size({"width": 1440, "height": 900})
+
+
+@pytest.mark.skipif(MAP_INDEX != "map_index", reason="the waits are inserted into the tables of 3.1 to 3.3")
+def test_the_server_pages_ten_thousand(tab, airflow, runs):
+    airflow.kill("scheduler", "triggerer")  # which would take the made-up waits for real ones
+    many_waits.fill(airflow, "reports", 10_000)
+    page = page_in(tab, f"{airflow.url}/plugin/waits")
+    expect(page.locator("#tiles b").first).to_have_text("10,012")
+    expect(page.locator("tbody tr")).to_have_count(50)
+    screenshot(tab, "many")
+    page.get_by_role("button", name="Next").click()
+    expect(page.get_by_role("status")).to_have_text("51\N{EN DASH}100 of 10,012")
+    page.get_by_label("Group by").check()
+    expect(page.locator("tbody")).to_contain_text("10 tasks wait")
+    screenshot(tab, "groups")
+    assert tab.request.get(f"{airflow.url}/deferral/api/waits?limit=10000").status == 422
