@@ -19,7 +19,7 @@ def readable(user: Any, dag_ids: Iterable[str]) -> dict[str, bool]:
     """Those of the DAGs whose tasks the user may read, and for each whether its XComs may be read too."""
     manager = get_auth_manager()
     dags = sorted(manager.get_authorized_dag_ids(user=user).intersection(dag_ids))
-    teams = DagModel.get_dag_id_to_team_name_mapping(dags) if dags else {}
+    teams = _teams_of(dags) if dags else {}
 
     def allows(dag_id: str, entity: DagAccessEntity) -> bool:
         details = DagDetails(id=dag_id, team_name=teams.get(dag_id))
@@ -30,3 +30,9 @@ def readable(user: Any, dag_ids: Iterable[str]) -> dict[str, bool]:
         for each in dags
         if allows(each, DagAccessEntity.TASK_INSTANCE)
     }
+
+
+def _teams_of(dag_ids: list[str]) -> dict[str, str | None]:
+    if hasattr(DagModel, "get_dag_id_to_team_name_mapping"):
+        return DagModel.get_dag_id_to_team_name_mapping(dag_ids)
+    return {dag_id: DagModel.get_team_name(dag_id) for dag_id in dag_ids}  # Airflow 3.1

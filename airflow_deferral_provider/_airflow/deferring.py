@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import inspect
-from functools import cache
+from functools import lru_cache
 from types import CodeType
 
 from airflow_deferral_provider._airflow.deployment import DEFERRABLE_ATTRIBUTES
 from airflow_deferral_provider._airflow.sdk import BaseSensorOperator
 
 _DEFERS = {"defer", "TaskDeferred"}
+#: A class that a DAG file defines is new at each parse, and keeps that parse alive.
+_cached = lru_cache(64)
 
 
-@cache
+@_cached
 def can_defer(cls: type) -> bool:
     return any(_DEFERS & _names_used(owner) for owner in _own_classes(cls))
 
 
-@cache
+@_cached
 def always_defers(cls: type) -> bool:
     """As the ``*Async`` classes do: on the way to ``defer()``, nothing asks for ``deferrable``."""
     used: set[str] = set()
@@ -38,7 +40,7 @@ def _own_classes(cls: type) -> list[type]:
     return [owner for owner in cls.__mro__ if owner not in BaseSensorOperator.__mro__]
 
 
-@cache
+@_cached
 def _names_used(cls: type) -> set[str]:
     """The attributes and globals that its methods mention."""
     methods = [item for name, item in vars(cls).items() if inspect.isfunction(item) and name != "__init__"]

@@ -12,12 +12,13 @@ def write(ti: Any, key: str, value: dict[str, Any]) -> None:
     """From a worker or a trigger. It blocks, and in the triggerer must run under asgiref."""
     ids = {name: getattr(ti, name) for name in ("dag_id", "task_id", "run_id")}
     ids["map_index"] = -1 if ti.map_index is None else ti.map_index
+    text = json.dumps(value)  # a backend's purge() is given every XCom, and may expect text
     if IS_AIRFLOW_2:
-        _airflow_2s_base().set(key=key, value=value, **ids)
+        _airflow_2s_base().set(key=key, value=text, **ids)
     else:
         from airflow.sdk.bases.xcom import BaseXCom
 
-        BaseXCom._set_xcom_in_db(key, value, **ids)  # as Airflow does for an operator's links
+        BaseXCom._set_xcom_in_db(key, text, **ids)  # as Airflow does for an operator's links
 
 
 def model() -> Any:
@@ -29,9 +30,10 @@ def model() -> Any:
 def value_of(row: Any) -> Any:
     """None if it cannot be read."""
     try:
-        if IS_AIRFLOW_2:
-            return _airflow_2s_base()._deserialize_value(row, orm=True)
-        return json.loads(row.value) if isinstance(row.value, str) else row.value  # 3.0 stores JSON as text
+        value = _airflow_2s_base()._deserialize_value(row, orm=True) if IS_AIRFLOW_2 else row.value
+        while isinstance(value, str):  # Airflow 3.0 encodes it once more
+            value = json.loads(value)
+        return value
     except Exception:
         return None
 

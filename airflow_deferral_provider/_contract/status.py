@@ -6,7 +6,6 @@ They are stored, so a new field needs a default. Anybody who may edit XComs can 
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeVar
 
@@ -17,6 +16,7 @@ STATUS_KEY = "deferral_status"
 UPDATE_KEY = "deferral_update"
 
 _LAST_TIME = 250_000_000_000  # a datetime goes no further than the year 9999
+_ROUNDING = 0.001
 _TEXTS = {"awaited", "mode", "answer", "error", "cause", "cure"}
 
 
@@ -79,12 +79,15 @@ def _usable(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def latest(status: Status, update: Update | None) -> Status:
-    if update is None:
+    if update is None or (update.follows or 0) < (status.started_at or 0) - _ROUNDING:  # an earlier try's
         return status
     if update.follows != status.written_at:
-        # It is from an earlier deferral, but may have been the first to see what a worker has seen since.
-        since = update.answered_at if update.answer == status.answer else None
-        return status._replace(answered_at=min(since or math.inf, status.answered_at or 0) or None)
+        # It is from an earlier deferral. But it may have been the first to see what a worker has seen since,
+        # or be the last answer before an outage.
+        is_newer = status.outage_since and (update.answered_at or 0) > (status.answered_at or 0)
+        if update.answer is not None and (is_newer or update.answer == status.answer):
+            return status._replace(answer=update.answer, answered_at=update.answered_at)
+        return status
     return status._replace(
         answer=status.answer if update.answer is None else update.answer,
         answered_at=update.answered_at or status.answered_at,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from datetime import UTC, datetime
 
 from airflow_deferral_provider._contract import plain
@@ -20,7 +21,7 @@ def not_quiet(period: float) -> str:
 
 def next_turn(began: float, told: int) -> float:
     """When one more change may be told."""
-    return began + max(told + 1 - FREE_CHANGES, 0) * SECONDS_PER_CHANGE
+    return -math.inf if told < FREE_CHANGES else began + (told + 1 - FREE_CHANGES) * SECONDS_PER_CHANGE
 
 
 def opening(rules: Rules, state: TryState) -> Notice:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+from datetime import date
+from functools import cached_property
 from typing import Any
 
 from airflow_deferral_provider._airflow import sdk
@@ -15,6 +18,11 @@ from airflow_deferral_provider._runtime.worker import WorkerRun
 from airflow_deferral_provider.sources import Answer
 
 _ENDINGS = (sdk.AirflowSensorTimeout, sdk.AirflowTaskTimeout, sdk.AirflowFailException)
+_REMEMBERED = (int, float, str, date, list, set, dict, type(None))
+_FORGETS = (
+    "The poke has changed the sensor's %s, but while it defers each poke starts from a fresh copy. If it "
+    "must remember that, mark its class @poke_mode_only, or leave it out of [deferral] adopt_sensors."
+)
 
 
 class AdoptedRun(WorkerRun):
@@ -45,10 +53,20 @@ class AdoptedRun(WorkerRun):
         """The sensor's ``poke()`` does that."""
 
     def _rules_now(self) -> Rules:
-        return self._read_rules()
+        return self._read_rules()._replace(awaited=self._awaited)
+
+    @cached_property
+    def _awaited(self) -> str:
+        """It is first read before a poke, which may put the whole context among the arguments."""
+        return _describe(self.sensor)
 
     def _look(self) -> Look:
+        before = _memory_of(self.sensor)
         result = self._poke()
+        if not (result or self.sensor.reschedule or self._state.deferred_at):
+            after = _memory_of(self.sensor)
+            if changed := [name for name in before.keys() & after.keys() if before[name] != after[name]]:
+                self.sensor.log.warning(_FORGETS, ", ".join(sorted(changed)))
         self._refresh_rules()  # it may have changed its poke_interval
         return Look(with_result(Poke(), result), obstacle=None, runs_users_code=True)
 
@@ -82,7 +100,6 @@ def _rules_of(sensor: Any) -> Rules:
         execution_timeout=sensor.execution_timeout.total_seconds() if spans_the_wait else None,
         soft_fail=sensor.soft_fail,
         late_after=sensor._late_seconds,  # noqa: SLF001
-        awaited=_describe(sensor),
     )
 
 
@@ -91,6 +108,18 @@ def _describe(sensor: Any) -> str:
     function = getattr(sensor, "python_callable", None)
     name = getattr(function, "__name__", None) or sensor.operator_name
     given = {field: getattr(sensor, field, None) for field in sensor.template_fields}
-    # An object's repr may hold an address that changes, or a secret.
-    plain = {field: value for field, value in given.items() if is_plain(encode(value)) and value}
-    return f"the poke of {name} with {shown(plain)}" if plain else f"the poke of {name}"
+    with suppress(Exception):
+        # An object's repr may hold an address that changes, or a secret.
+        if plain := {field: value for field, value in given.items() if is_plain(encode(value)) and value}:
+            return f"the poke of {name} with {shown(plain)}"
+    return f"the poke of {name}"
+
+
+def _memory_of(sensor: Any) -> dict[str, Any]:
+    """The attributes in which a poke might count or compare. A client that it keeps is not among them."""
+    return {
+        name: len(value) if isinstance(value, list | set | dict) else value
+        for name, value in vars(sensor).items()
+        if isinstance(value, _REMEMBERED)
+        and not name.startswith(("_BaseOperator", "op_kwargs", "poke_interval"))
+    }

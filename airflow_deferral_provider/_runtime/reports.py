@@ -61,13 +61,14 @@ class Reports:
         #: The latest change, until it has had its turn.
         self._update: Update | None = None
         self._line: Notice | None = None
+        self._line_is_due = False
         self._changes_told = 0
         self._logging: asyncio.Task[None] | None = None
         self._recording: asyncio.Task[None] | None = None
 
     def log(self, notices: Iterable[Notice]) -> None:
         self._lines.extend(notices)
-        if self._lines and (self._logging is None or self._logging.done()):
+        if (self._lines or self._line_is_due) and (self._logging is None or self._logging.done()):
             self._logging = asyncio.create_task(self._write_lines())
 
     def change(self, update: Update, line: Notice | None) -> None:
@@ -76,7 +77,7 @@ class Reports:
             self._recording = asyncio.create_task(self._tell_changes())
 
     async def flush(self) -> None:
-        """Before an event. The lines go at the pace of events, and a record would be outdated at once."""
+        """Before an event. Warnings go at the pace of events, and a change of the answer is outdated."""
         self.close()
         await write(self._lines, self._trigger)
 
@@ -85,9 +86,13 @@ class Reports:
             task.cancel()
 
     async def _write_lines(self) -> None:
-        while self._lines:
+        while self._lines or self._line_is_due:
             await _budget().lines.turn()
-            _write(self._lines.popleft(), self._trigger)
+            if self._lines:
+                _write(self._lines.popleft(), self._trigger)
+            elif line := self._line:
+                self._line, self._line_is_due = None, False
+                _write(line, self._trigger)
 
     async def _tell_changes(self) -> None:
         while self._update:
@@ -101,8 +106,8 @@ class Reports:
                 await self._record(update)
 
     def _log_the_change(self) -> None:
-        line, self._line = self._line, None
-        self.log([line] if line else [])
+        self._line_is_due = self._line is not None
+        self.log([])
 
     async def _record(self, update: Update) -> None:
         if update.follows and (ti := self._trigger.task_instance):

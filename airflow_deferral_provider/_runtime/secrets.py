@@ -65,13 +65,20 @@ def _is_sensitive(name: str) -> bool:
 
 def shown(value: Any) -> str:
     """The beginning of a value, without its secrets."""
-    return printable(f"{_hidden(masked(readable(value)))!r:.300}")
+    return printable(f"{without_secrets(value)!r:.300}")
+
+
+def without_secrets(value: Any) -> Any:
+    """As plain JSON, for people to read."""
+    return _hidden(masked(readable(value)))
 
 
 def _hidden(value: Any) -> Any:
     if isinstance(value, dict):
         return {name: "***" if _is_sensitive(name) else _hidden(item) for name, item in value.items()}
     if isinstance(value, list):
+        if len(value) == 2 and isinstance(value[0], str) and _is_sensitive(value[0]):
+            return "***"
         return [_hidden(item) for item in value[:100]]
     return "***" if _holds_a_credential(value, may_be_pairs=False) else value
 

@@ -110,6 +110,10 @@ class SharedSource:
         return self._runner.connection if self._runner else None
 
     @property
+    def restarts_checks(self) -> bool:
+        return self._source_class.restarts_checks
+
+    @property
     def push_gap(self) -> float:
         return self._source_class.push_interval
 

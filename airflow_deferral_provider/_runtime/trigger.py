@@ -28,16 +28,22 @@ from airflow_deferral_provider._watcher import Wait, Watcher
 from airflow_deferral_provider.sources import Answer, Condition, LastingFault, Source
 
 _MAX_TRACEBACK = 4000
+#: Seconds after the shortest deferral by which the first triggerer has nearly always started a trigger.
+_USUAL_START = 20.0
 
 
 def watch(
-    source: type[Source], condition: Condition, interval: Callable[[], float], timeout: float | None = None
+    source: type[Source],
+    condition: Condition,
+    interval: Callable[[], float],
+    timeout: float | None = None,
+    likely_slow: bool = False,
 ) -> AbstractContextManager[Wait[Answer | Fault]]:
     """Have a condition checked, on the client that all with the same connection and options share."""
     conn_id, options = condition.get("conn_id"), condition.get("options") or {}
     group = _group_key(source, condition, timeout)
     return Watcher.current().watch(
-        group, lambda: SharedSource(source, conn_id, options, timeout), condition, interval
+        group, lambda: SharedSource(source, conn_id, options, timeout), condition, interval, likely_slow
     )
 
 
@@ -53,12 +59,14 @@ def _group_key(source: type[Source], condition: Condition, timeout: float | None
 class TriggerLoop:
     """There is one for each wait, so it is kept small. Lines go to ``owner.log``, made only if it is used."""
 
-    __slots__ = ("_clock", "_known", "_owner", "_reports")
+    __slots__ = ("_clock", "_has_taken_over", "_known", "_owner", "_reports")
 
     def __init__(self, owner: Any) -> None:
         #: The ``ConditionTrigger``.
         self._owner = owner
         self._clock = surroundings.get().clock
+        #: If so, an earlier triggerer may have recorded what no longer holds.
+        self._has_taken_over = self._clock.time() > owner.plan.not_before + _USUAL_START
         self._reports: Reports | None = None
         #: What was last reported. None while that is what the worker knew.
         self._known: Update | None = None
@@ -67,7 +75,8 @@ class TriggerLoop:
         owner = self._owner
         try:
             source = await self._get_ready()
-            with watch(source, owner.condition, self._interval, owner.request_timeout) as wait:
+            in_trouble = owner.plan.tolerate_faults  # its last trigger may have had no answer
+            with watch(source, owner.condition, self._interval, owner.request_timeout, in_trouble) as wait:
                 stored = events.dump(await self._follow(source, wait), masked)
         except Exception as crash:
             stored = events.dump(_recheck_after(crash), masked)
@@ -130,7 +139,7 @@ class TriggerLoop:
             own = None if telling.digest(words) in of_the_worker else words
             if own != known.answer:
                 news, line = news._replace(answer=own, answered_at=now), telling.not_yet(words)
-        if news != known:
+        if news != known or (known.follows and self._has_taken_over and not self._known):
             self._known = news._replace(error=outcome.message if isinstance(outcome, Fault) else None)
             # A worker of 0.1.0 did not say what it knew, so the first answer may be no change.
             if known.follows or known.answer is not None:

@@ -26,6 +26,10 @@ class Backend(Protocol[OutcomeT_co]):
     def concurrency(self) -> int:
         """How many batches may be checked at once."""
 
+    @property
+    def restarts_checks(self) -> bool:
+        """Whether a check that is suddenly slow may be cancelled and begun again."""
+
     async def prepare(self) -> OutcomeT_co | None:
         """Get ready to check, or return the fault that prevents it."""
 

@@ -56,12 +56,13 @@ class Group(Generic[OutcomeT]):
         self._last_left = self._now()
         self._clock_offset = wall_clock() - self._now()
 
-    def join(self, condition: dict[str, Any], wait: Wait[OutcomeT]) -> Entry[OutcomeT]:
+    def join(self, condition: dict[str, Any], wait: Wait[OutcomeT], likely_slow: bool) -> Entry[OutcomeT]:
         key = json.dumps(condition, sort_keys=True, default=id)  # an asset watcher's holds a function
         soon = next_on_grid(self._now(), COALESCE)
         if (entry := self.entries.get(key)) is None:
             lane, topic = self.backend.lane(condition), self.backend.topic(condition)
             entry = self.entries[key] = Entry(key, condition, lane, topic)
+            entry.took = PATIENCE if likely_slow else None
             self._topics.add(entry)
             self._plan(entry, soon)
         else:
@@ -170,7 +171,9 @@ class Group(Generic[OutcomeT]):
         began = self._now()
         was_quick = not lane.slow and any(entry.took is not None for entry in batch)
         try:
-            async with asyncio.timeout(PATIENCE if was_quick else None) as patience:
+            async with asyncio.timeout(
+                PATIENCE if was_quick and self.backend.restarts_checks else None
+            ) as patience:
                 outcomes = await self.backend.check([entry.condition for entry in batch], lane)
         except TimeoutError:
             if not patience.expired():

@@ -38,11 +38,12 @@ class Watcher:
         make_backend: Callable[[], Backend[OutcomeT]],
         condition: dict[str, Any],
         interval: Callable[[], float],
+        likely_slow: bool = False,
     ) -> Iterator[Wait[OutcomeT]]:
         """Have a condition checked at least every ``interval()`` seconds while the block runs."""
         group = self.groups.get(group_key) or self._start(group_key, make_backend())
         wait = Wait[OutcomeT](interval)
-        entry = group.join(condition, wait)
+        entry = group.join(condition, wait, likely_slow)
         try:
             yield wait
         finally:

@@ -18,7 +18,13 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
     from rich.progress import Progress
 
-_COUNTS = {"waiting": "Waiting", "late": "Late", "outage": "In an outage", "poked_by_workers": "Poked by workers", "unwatched": "Without a triggerer"}
+_COUNTS = {
+    "waiting": "Waiting",
+    "late": "Late",
+    "outage": "In an outage",
+    "poked_by_workers": "Poked by workers",
+    "unwatched": "Without a triggerer",
+}
 _MODES = {"poke": "holds a slot", "reschedule": "reschedules"}
 
 

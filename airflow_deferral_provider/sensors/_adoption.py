@@ -8,7 +8,7 @@ from typing import Any
 
 from airflow_deferral_provider._airflow.deferring import always_defers
 from airflow_deferral_provider._airflow.sdk import BaseSensorOperator, conf
-from airflow_deferral_provider.sensors._unfit import looks_at_its_own_machine, why_it_must_not_defer
+from airflow_deferral_provider.sensors._unfit import must_be_named, why_it_must_not_defer
 from airflow_deferral_provider.sensors.adopted import Adopted, twin_of
 from airflow_deferral_provider.sensors.base import BaseDeferrableSensor
 
@@ -38,7 +38,7 @@ def _is_chosen(cls: type, dag_id: str) -> bool:
     path, classes = path_of(cls), _patterns("adopt_sensors")
     if not (_matches(path, classes) and _matches(dag_id, _patterns("adopt_dags") or ["*"])):
         return False
-    return not why_it_must_not_defer(cls) and (path in classes or not looks_at_its_own_machine(cls))
+    return not why_it_must_not_defer(cls) and (path in classes or not must_be_named(cls))
 
 
 def _patterns(option: str) -> list[str]:

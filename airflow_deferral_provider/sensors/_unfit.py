@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import inspect
 
+from airflow_deferral_provider.sensors.base import BaseDeferrableSensor
+
 #: A poke of these takes a message off a queue, or hides it from the next poke for a while.
 _CONSUMING = {"SqsSensor", "PubSubPullSensor", "RedisPubSubSensor", "RabbitMQSensor"}
+#: These look at the worker's own machine.
 _LOCAL = {"FileSensor", "BashSensor"}
 
 
@@ -17,8 +20,11 @@ def why_it_must_not_defer(cls: type) -> str | None:
     return None
 
 
-def looks_at_its_own_machine(cls: type) -> bool:
-    return bool(_names(cls) & _LOCAL)
+def must_be_named(cls: type) -> bool:
+    """No pattern takes it in. Deferring it is right only in some deployments, or at some times."""
+    # The official one takes its date when it is parsed, so a resume after midnight would wait another day.
+    has_a_moving_target = "TimeSensor" in _names(cls) and not issubclass(cls, BaseDeferrableSensor)
+    return has_a_moving_target or bool(_names(cls) & _LOCAL)
 
 
 def _names(cls: type) -> set[str]:

@@ -6,7 +6,7 @@ import sys
 import types
 from collections.abc import Callable
 from datetime import timedelta
-from functools import cache, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any, SupportsIndex, TypeVar
 
 from airflow_deferral_provider._airflow import sdk
@@ -110,13 +110,16 @@ class Adopted(Lateness, BaseSensorOperator):
         return why_it_must_not_defer(type(self))  # a subclass of what was wrapped may be unfit
 
 
-@cache
 def twin_of(original: type) -> type:
     """A subclass that defers, under the same name."""
     if issubclass(original, Adopted):
         return original
     if original is BaseSensorOperator:
         return Adopted
+    # A cache would keep every parse of a DAG file that defines the class alive.
+    for known in original.__subclasses__():
+        if "_is_twin" in vars(known):
+            return known
 
     def reduce_ex(self: Any, protocol: SupportsIndex) -> Any:
         """Pickle would look this class up by its name, and find the original."""
@@ -124,7 +127,7 @@ def twin_of(original: type) -> type:
         return (_blank_twin, (original,), *parts[2:]) if type(self) is twin else parts
 
     body = {name: getattr(original, name) for name in ("__module__", "__qualname__", "__doc__")}
-    body |= {"__reduce_ex__": reduce_ex, "_defers_by_default": True}
+    body |= {"__reduce_ex__": reduce_ex, "_defers_by_default": True, "_is_twin": True}
     bases = (original,) if issubclass(original, BaseDeferrableSensor) else (original, Adopted)
     twin = types.new_class(original.__name__, bases, exec_body=lambda namespace: namespace.update(body))
     return twin

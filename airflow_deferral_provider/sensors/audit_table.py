@@ -3,7 +3,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from airflow_deferral_provider._airflow.masker import masked
 from airflow_deferral_provider.sensors.base import BaseDeferrableSensor
 from airflow_deferral_provider.sources import _locations, arguments
 
@@ -79,5 +78,5 @@ class AuditTableSensor(BaseDeferrableSensor):
 
     def describe(self) -> str:
         states = " or ".join(map(repr, self.condition()["success_states"]))
-        row = f"a row of {self.audit_table} with {masked(dict(self.match))} on {self.conn_id}"
+        row = f"a row of {self.audit_table} with {self.without_secrets(dict(self.match))} on {self.conn_id}"
         return f"{row} (whose {self.status_column} is {states})"

@@ -7,7 +7,6 @@ from datetime import datetime, timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from airflow_deferral_provider._airflow.masker import masked
 from airflow_deferral_provider._airflow.sdk import BaseSensorOperator, PokeReturnValue, conf
 from airflow_deferral_provider.sensors._deferring import defer_or_return, failure_as_event
 from airflow_deferral_provider.sensors._lateness import Callbacks, Lateness
@@ -76,7 +75,7 @@ class BaseDeferrableSensor(Lateness, BaseSensorOperator):
 
     def describe(self) -> str:
         """What is awaited, for logs and errors: "Waiting for ..."."""
-        return json.dumps(masked(self.condition()), default=str, ensure_ascii=False)
+        return json.dumps(self.without_secrets(self.condition()), ensure_ascii=False)
 
     def read_context(self, context: Context, started_at: datetime) -> None:
         """
@@ -122,6 +121,12 @@ class BaseDeferrableSensor(Lateness, BaseSensorOperator):
             self.source_class, connection, request, self._contract_rules().request_timeout
         )
         return one_off.run(runner.send_once(request))
+
+    def without_secrets(self, value: Any) -> Any:
+        """An argument as ``describe()`` may show it, which is stored too."""
+        from airflow_deferral_provider._runtime.secrets import without_secrets
+
+        return without_secrets(value)
 
     def is_replaced(self, name: str, owner: type) -> bool:
         """Whether a subclass, a test's patch or this instance has replaced what ``owner`` defines."""

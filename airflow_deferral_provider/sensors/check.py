@@ -3,7 +3,6 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from airflow_deferral_provider._airflow.masker import masked
 from airflow_deferral_provider.sensors.base import BaseDeferrableSensor
 from airflow_deferral_provider.sources import arguments, encode
 
@@ -37,7 +36,7 @@ class CheckSensor(BaseDeferrableSensor):
 
     def describe(self) -> str:
         return f"the check {_name_of(self.check)}" + (
-            f" with {masked(self.check_kwargs)}" if self.check_kwargs else ""
+            f" with {self.without_secrets(self.check_kwargs)}" if self.check_kwargs else ""
         )
 
     def own_hook(self) -> Any:

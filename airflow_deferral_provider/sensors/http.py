@@ -86,11 +86,9 @@ class HttpSensor(BaseDeferrableSensor):
         }
 
     def describe(self) -> str:
-        from airflow_deferral_provider._runtime.secrets import shown
-
         path = masked(str(self.endpoint)).partition("?")[0] or "/"  # a query may hold a token of any name
         parameters = (
-            f" with {shown(self.request_params)}"
+            f" with {self.without_secrets(self.request_params)}"
             if isinstance(self.request_params, dict) and self.request_params
             else ""
         )

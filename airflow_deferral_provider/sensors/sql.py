@@ -80,8 +80,9 @@ class SqlSensor(BaseDeferrableSensor):
         }
 
     def describe(self) -> str:
-        parameters = f" with {masked(self.parameters)}" if self.parameters else ""
-        query = f"the query `{' '.join(masked(self.sql).split()):.300}`{parameters} on {self.conn_id}"
+        parameters = f" with {self.without_secrets(self.parameters)}" if self.parameters else ""
+        sql = " ".join(self.without_secrets(self.sql).split())
+        query = f"the query `{sql:.300}`{parameters} on {self.conn_id}"
         return f"{query} (accepted by its callable)" if self.answer_judge() else query
 
     def answer_judge(self) -> Callable[[Answer, Context], Any] | None:

@@ -37,6 +37,8 @@ class Source:
     max_concurrency: ClassVar[int | None] = None
     #: The least time between two rounds of checks that notifications bring on.
     push_interval: ClassVar[float] = 0.4
+    #: A check that was quick and then takes 10 s is cancelled and begun again, unless this is False.
+    restarts_checks = True
 
     def __init__(self, runner: Any) -> None:
         self.__runner = runner

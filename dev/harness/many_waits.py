@@ -20,7 +20,7 @@ WITH triggers AS (
         (SELECT id, row_number() OVER () - 1 AS number FROM triggers) made,
         jsonb_populate_record(NULL::task_instance, to_jsonb(original) || jsonb_build_object(
             'id', gen_random_uuid(), 'map_index', made.number, 'trigger_id', made.id, 'try_number', 1,
-            'state', 'deferred', 'operator', 'S3KeySensor'
+            'state', 'deferred', 'operator', 'S3KeySensor', 'custom_operator_name', 'S3KeySensor'
         )) copy
     RETURNING dag_id, run_id, task_id, map_index
 )
@@ -33,7 +33,7 @@ FROM copies JOIN dag_run USING (dag_id, run_id)
 
 def fill(airflow: Airflow, dag_id: str, count: int) -> None:
     """The DAG needs a run. The waits are for 1,000 different things, and one in a hundred is late."""
-    statuses = json.dumps([status.dump(_status(dag_id, number, time.time())) for number in range(1000)])
+    statuses = json.dumps([json.dumps(status.dump(_status(dag_id, n, time.time()))) for n in range(1000)])
     airflow.db.query(FILL, {"count": count, "dag_id": dag_id, "key": status.STATUS_KEY, "statuses": statuses})
     airflow.db.query("ANALYZE")
 

@@ -26,8 +26,13 @@ def test_every_wait_is_listed_with_its_reason(world):
         waits = {wait["task_id"]: wait for wait in report["waits"]}
         assert (status, list(waits)[:3]) == (1, ["exports", "ledger_closed", "partner_ready"])
         assert report["summary"] == {
-            "waiting": 12, "late": 1, "outage": 1, "poked_by_workers": 1,
-            "unwatched": 0, "holding_slots": 2, "triggerers": 1,
+            "waiting": 12,
+            "late": 1,
+            "outage": 1,
+            "poked_by_workers": 1,
+            "unwatched": 0,
+            "holding_slots": 2,
+            "triggerers": 1,
         }
         assert waits["exports"]["answer"] == "only 2 of 3 matches, and 1 too small or too old"
         assert waits["exports"]["since"] < waits["exports"]["late_at"] <= waits["exports"]["answered_at"]

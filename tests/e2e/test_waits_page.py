@@ -47,7 +47,7 @@ def tab(browser, airflow):
     tab, mishaps = browser, []
     listeners = {
         "request": lambda request: (
-            request.url.startswith((airflow.url, "data:")) or mishaps.append(request.url)
+            request.url.startswith((airflow.url, "data:", "blob:")) or mishaps.append(request.url)
         ),
         "pageerror": lambda error: "/deferral/" in (error.stack or "") and mishaps.append(error),
         "console": lambda line: "Content Security Policy" in line.text and mishaps.append(line.text),

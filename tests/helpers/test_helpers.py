@@ -36,13 +36,15 @@ class Triggerer:
     def __init__(self, folder, runner):
         self.folder, self._runner = folder, runner
 
-    def write(self, file="dag.py", **pokes):
+    def write(self, file="dag.py", top="", **pokes):
         """A DAG with one sensor for each body of a function."""
         tasks = "".join(
             f"@task.deferrable_sensor\ndef {name}(ds=None):\n{textwrap.indent(body, '    ')}\n{name}()\n"
             for name, body in pokes.items()
         )
-        (self.folder / file).write_text(f"{HEADER}with DAG('d') as dag:\n{textwrap.indent(tasks, '    ')}")
+        (self.folder / file).write_text(
+            f"{HEADER}{top}with DAG('d') as dag:\n{textwrap.indent(tasks, '    ')}"
+        )
 
     async def poke(self, task_id, file="dag.py", timeout=60):
         """An answer or a fault."""
@@ -120,7 +122,7 @@ async def test_a_poke_that_misbehaves_harms_no_other(triggerer):
 async def test_what_a_poke_has_started_is_killed_with_it(triggerer):
     async with triggerer() as here:
         here.write(
-            stuck="child = subprocess.Popen(['sleep', '1000'])\n"
+            stuck="child = subprocess.Popen(['sleep', '1000'], start_new_session=True)\n"
             "(HERE / 'pid').write_text(str(child.pid))\nchild.wait()"
         )
         assert (await here.poke("stuck", timeout=2)).is_fault
@@ -197,3 +199,17 @@ def test_a_stored_wait_resumes(wait, tmp_path, configure, wall_clock):
     run.context = {"ds": "2025-03-04"}
     assert (run.finish().state, run.worker_runs) == ("success", 1)
     assert (run.events[0].get("error"), bool(run.events[0]["saw"])) == (None, True)
+
+
+async def test_dag_files_that_share_a_helper_keep_their_own_modules_and_environment(triggerer):
+    async with triggerer() as here:
+        for team in ("a", "b", "c"):
+            (here.folder / team).mkdir()
+            (here.folder / team / "team_config.py").write_text(f"TEAM = {team!r}")
+            own_module = "" if team == "c" else "sys.path.append(str(HERE))\nfrom team_config import TEAM\n"
+            here.write(
+                f"{team}/dag.py",
+                top=f"TEAM = os.environ['TEAM'] = {team!r}\n{own_module}",
+                wait=f"return TEAM == os.environ['TEAM'] == {team!r}",
+            )
+        assert [(await here.poke("wait", f"{team}/dag.py")).state for team in "acabcb"] == ["found"] * 6

@@ -259,3 +259,29 @@ print(*sorted(name for name in sys.modules if name.startswith("airflow_deferral_
     loaded = [line.partition(".")[2] for line in output.splitlines() if line.startswith("airflow_deferral")]
     assert "policy" in loaded
     assert [name for name in loaded if name.startswith(("sensors", "_runtime", "sources"))] == []
+
+
+def test_a_poke_that_counts_on_its_own_memory_is_warned_of(logs):
+    @deferrable
+    class Counting(BaseSensorOperator):
+        def __init__(self, **kwargs):
+            super().__init__(**kwargs)
+            self.pokes, self.client = 0, None
+
+        def poke(self, context):
+            self.pokes, self.client = self.pokes + 1, object()
+            return self.pokes > 2
+
+    run_sensor(Counting(task_id="wait", timeout=1000), clock=FakeClock())
+    [warning] = logs.warnings
+    assert warning.startswith("The poke has changed the sensor's pokes, but")
+
+
+def test_it_is_described_by_its_arguments_and_not_by_the_context_that_a_poke_adds_to_them(logs):
+    sensor = deferrable(PythonSensor)(task_id="t", python_callable=lambda **_: False, op_kwargs={"job": 7})
+    run = SensorRun(sensor, context={"ds": "day"}).start()
+    assert run.error is None
+    assert (run._status["awaited"], logs.warnings) == (
+        "the poke of <lambda> with {'op_kwargs': {'job': 7}}",
+        [],
+    )

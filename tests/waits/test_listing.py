@@ -14,7 +14,7 @@ from tests.servers.triggers.test_stored import RELEASES
 NOW = 1_800_000_000.0
 EARLIER = datetime.fromtimestamp(NOW - 600, UTC)
 TASK = WaitingTask("d", "t", "r", -1, 1, "deferred", "S3KeySensor", None, EARLIER, "a.Trigger", EARLIER, 7)
-STATUS = Status(NOW - 600, 1, "a file", "deferred", NOW - 600, NOW + 600, answer="A", answered_at=NOW - 600)
+STATUS = Status(NOW - 600, 1, "a file", "deferred", NOW - 900, NOW + 600, answer="A", answered_at=NOW - 600)
 
 
 def wait(status=STATUS, update=None, live=(7,), **task):
@@ -50,10 +50,16 @@ def test_what_counts_as_a_wait(state, operator, status, listed_as):
         (Update(NOW - 600, outage_since=NOW - 5), "A", NOW - 600),
         (Update(NOW - 900, "B", NOW - 700), "A", NOW - 600),
         (Update(NOW - 900, "A", NOW - 700), "A", NOW - 700),
+        (Update(NOW - 999, "A", NOW - 950), "A", NOW - 600),
     ],
 )
 def test_the_last_answer_is_the_triggers_only_if_it_follows_the_workers(update, answer, since):
     assert (wait(update=update).answer, wait(update=update).answered_at) == (answer, since)
+
+
+def test_a_worker_that_meets_an_outage_does_not_bring_its_older_answer_back():
+    down = STATUS._replace(written_at=NOW, error="refused", outage_since=NOW)
+    assert wait(down, Update(NOW - 600, "B", NOW - 300)).answer == "B"
 
 
 def test_a_trigger_ends_the_outage_that_a_worker_met():

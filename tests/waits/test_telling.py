@@ -12,7 +12,7 @@ import pytest
 from airflow_deferral_provider._airflow import xcoms
 from airflow_deferral_provider._contract import telling
 from airflow_deferral_provider._runtime import reports
-from airflow_deferral_provider.sensors import FileSensor
+from airflow_deferral_provider.sensors import CheckSensor, FileSensor
 from airflow_deferral_provider.sources import Answer, PassingFault
 from airflow_deferral_provider.testing import FakeClock, SensorRun, run_sensor
 from tests.support import until
@@ -25,7 +25,8 @@ def answers(logs):
     return [line for line in logs.at() if line.startswith("Not yet")]
 
 
-def test_the_first_line_has_the_thresholds_and_the_deadline(tmp_path, mode, logs, no_metadata_database):
+def test_the_first_line_has_the_thresholds_and_the_deadline(tmp_path, mode, logs, define):
+    define({"conn_type": "fs"}, "fs_default")
     for name, text in {"a": "1", "b": "2", "c": ""}.items():
         (tmp_path / f"{name}.csv").write_text(text)
     rules = {"min_count": 3, "min_size": 1, "newer_than": "2020-01-01T00:00:00Z"}
@@ -136,7 +137,25 @@ async def test_ten_thousand_changes_at_once_delay_no_event(change, monkeypatch, 
         others = [started(stack, kind(**arguments)) for _ in range(9_999)]
         event = started(stack, kind(**arguments | {"condition": arguments["condition"] | {"name": "b"}}))
         ANSWERS["*"] = change
-        await until(lambda: len(asyncio.all_tasks()) > 25_000, timeout=100)
+        await until(lambda: recording and len(asyncio.all_tasks()) > 25_000, timeout=100)
         ANSWERS["b"] = Answer.found("it")
         assert (await event).payload["status"] == "found"
         assert (len(recording), any(each.done() for each in others)) == (1, False)
+
+
+async def test_a_triggerer_that_takes_over_replaces_what_the_last_one_may_have_recorded(
+    records, logs, wall_clock
+):
+    run = await deferred()
+    wall_clock.advance(60)
+    async with AsyncExitStack() as stack:
+        started(stack, run.trigger())
+        await until(lambda: records)
+    assert (records, len(answers(logs))) == ([{"version": 1, "follows": run._status["written_at"]}], 1)
+
+
+def test_what_is_too_secret_to_store_is_not_in_the_description():
+    given = {"url": "postgresql://u:pw@h/db", "cookie": "c", "params": [["sig", "s"]], "rows": 3}
+    assert CheckSensor(task_id="t", check=print, check_kwargs=given).describe() == (
+        "the check print with {'url': '***', 'cookie': '***', 'params': ['***'], 'rows': 3}"
+    )

@@ -106,6 +106,7 @@ class Backend:
         return [Result(state) for state in states]
 
     push_gap = 0.5
+    restarts_checks = True
 
     def topic(self, condition):
         return condition["name"][:4]

@@ -18,7 +18,7 @@ from typing import Any
 from airflow_deferral_provider._airflow import helper_process, task_context
 from airflow_deferral_provider._airflow.dag_files import DagFile
 from airflow_deferral_provider._contract.answer import Answer, Fault
-from airflow_deferral_provider._runtime.helpers.loaded import Loaded
+from airflow_deferral_provider._runtime.helpers.loaded import Clash, Loaded
 from airflow_deferral_provider._runtime.helpers.order import Order
 from airflow_deferral_provider._runtime.helpers.output import Output
 from airflow_deferral_provider._runtime.hint import Unfit, fault_of, hint
@@ -58,6 +58,8 @@ class Helper:
             self._turn.release()
             try:
                 outcome = self._carry_out(json.loads(line))
+            except Clash:
+                return  # and the triggerer asks a new helper
             except BaseException as error:
                 outcome = fault_of(error)
             self._turn.acquire()

@@ -81,7 +81,13 @@ class Nursery:
 
     def _end(self, leash: socket.socket, reason: str = "") -> None:
         """Kill a helper, and what it has started."""
-        pid = self._helpers.pop(leash).pid
+        helper, children = self._helpers.pop(leash), []
+        pid = helper.pid
+        with suppress(psutil.Error):
+            children = helper.children(recursive=True)  # Airflow's own put theirs in new sessions
+        for child in children:
+            with suppress(psutil.Error):
+                child.kill()
         for kill in (os.killpg, os.kill):
             with suppress(OSError):
                 kill(pid, signal.SIGKILL)

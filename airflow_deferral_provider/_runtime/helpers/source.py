@@ -29,6 +29,7 @@ _UPGRADE = "Upgrade airflow-deferral-provider, and run `airflow-deferral doctor`
 class HelperSource(Source):
     """Condition: an ``Order``. It has no connection or options, so a triggerer has one of these in all."""
 
+    restarts_checks = False
     _pool: Pool | None = None
 
     async def open(self) -> None:
@@ -36,7 +37,6 @@ class HelperSource(Source):
         self.concurrency = settings.max_helpers
         self._pool = Pool(settings.max_helpers, settings.max_helper_memory)
         self._look_ups = LookUps(partial(self.in_thread, supervisor.ask))
-        self._first_seen = lru_cache(_MAX_WAITS)(lambda order_id: time.monotonic())
 
     async def close(self) -> None:
         if self._pool:
@@ -56,7 +56,7 @@ class HelperSource(Source):
 
     async def check(self, condition: Condition) -> Answer:
         order = Order.read(condition)
-        message = {"order": condition, "since": self._first_seen(order.id)}
+        message = {"order": condition, "since": first_seen(order.id)}
         return await self._have_done(message, order.file, order.request_timeout)
 
     async def load(self, file: DagFile) -> list[str]:
@@ -103,6 +103,12 @@ class HelperSource(Source):
                 raise Unfit(f"no answer within {timeout:g} s (request_timeout)", cure, passing=True) from None
             cure = "Check that the triggerer can fetch and import the DAG file."
             raise Unfit(f"a helper process did not load the DAG within {LOAD_TIMEOUT:g} s", cure) from None
+
+
+@lru_cache(_MAX_WAITS)
+def first_seen(order_id: str) -> float:
+    """A wait is given no parse and no look-up from before this, which may be older than its worker's."""
+    return time.monotonic()
 
 
 @cache

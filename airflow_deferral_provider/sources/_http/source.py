@@ -23,7 +23,7 @@ _BROKEN_CONNECTION = {"ClientConnectionError", "ClientPayloadError"}
 
 
 #: A trigger keeps a body of up to this size, to tell when it changes.
-_MAX_WATCHED_BYTES = 1024
+_MAX_WATCHED_BYTES = 4096
 
 
 class HttpSource(Source):

@@ -55,10 +55,11 @@ function subjectCell(wait) {
 
 function answerCell(wait, now) {
   const ago = (time) => span(now - Date.parse(time));
+  const verb = wait.mode === "reschedule" ? "poked" : "changed"; // that mode remembers no earlier answer
   const trouble = (tone, ...children) => element("div", { className: `trouble ${tone}` }, ...children);
   return [
     wait.answered_at && (wait.answer || "not yet"),
-    wait.answered_at && small(`since ${ago(wait.answered_at)} ago`, wait.answered_at),
+    wait.answered_at && small(`${verb} ${ago(wait.answered_at)} ago`, wait.answered_at),
     wait.outage_since &&
       trouble(
         "orange",
