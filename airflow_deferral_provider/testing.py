@@ -219,7 +219,7 @@ class SensorRun:
         return answer_or_raise(self._surrounded().run(hint, *self._rendered(ti), memo))
 
     def _rendered(self, ti: _TaskInstance) -> tuple[Any, dict[str, Any]]:
-        task = copy.copy(self.sensor)
+        task = self.sensor.prepare_for_execution()
         context = {**self.context, "ti": ti, "task_instance": ti, "task": task}
         task.render_template_fields(context)
         return task, context
