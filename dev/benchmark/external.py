@@ -3,7 +3,7 @@
 import argparse
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -30,15 +30,21 @@ WOKEN = "SELECT count(*) FROM state_change WHERE dag_id = 'bench' AND state = 's
 SETTLE = 45
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--only", nargs="+", choices=SIDES, default=list(SIDES))
+def add_arguments(parser: argparse.ArgumentParser, sides: tuple[str, ...] = SIDES) -> None:
+    parser.add_argument("--only", nargs="+", choices=sides, default=list(sides))
     parser.add_argument("--intervals", type=int, default=2, help="how many to measure")
 
 
 def run(arguments: argparse.Namespace) -> bool:
+    return run_sides("external", _measure, arguments)
+
+
+def run_sides(
+    level: str, measure: Callable[[Postgres, str, int], Figures], arguments: argparse.Namespace
+) -> bool:
     with Postgres() as postgres:
-        measures = {side: partial(_measure, postgres, side, arguments.intervals) for side in arguments.only}
-        return all([record(f"external/{side}", measure) for side, measure in measures.items()])  # noqa: C419
+        measures = {side: partial(measure, postgres, side, arguments.intervals) for side in arguments.only}
+        return all([record(f"{level}/{side}", each) for side, each in measures.items()])  # noqa: C419
 
 
 def _measure(postgres: Postgres, side: str, intervals: int) -> Figures:

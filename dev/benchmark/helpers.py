@@ -5,7 +5,6 @@ import itertools
 import shutil
 import sys
 import time
-from functools import partial
 from pathlib import Path
 
 from dev.harness.airflow import Airflow
@@ -13,7 +12,7 @@ from dev.harness.servers import Postgres, Redis
 
 from . import external
 from .external import SETTLE, WOKEN, cpu_within
-from .results import Figures, record
+from .results import Figures
 from .scenarios import EXTERNAL_DATE, EXTERNAL_INTERVAL, HELPER_FILES, HELPER_TASKS
 from .triggerer import take_over
 
@@ -24,14 +23,11 @@ POKE_SECONDS = 0.5
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--only", nargs="+", choices=SIDES, default=list(SIDES))
-    parser.add_argument("--intervals", type=int, default=2, help="how many to measure")
+    external.add_arguments(parser, SIDES)
 
 
 def run(arguments: argparse.Namespace) -> bool:
-    with Postgres() as postgres:
-        measures = {side: partial(_measure, postgres, side, arguments.intervals) for side in arguments.only}
-        return all([record(f"helpers/{side}", measure) for side, measure in measures.items()])  # noqa: C419
+    return external.run_sides("helpers", _measure, arguments)
 
 
 def _measure(postgres: Postgres, side: str, intervals: int) -> Figures:
