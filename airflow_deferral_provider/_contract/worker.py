@@ -98,11 +98,11 @@ def after_poke(
     if poke.done:
         notices += _why_no_trigger_found_it(rules, state, woken_by)
         return state, Succeed(poke.value), [*notices, _done(rules, state, now)]
-    if ending := _ending(rules, state, woken_by, poke, now):
-        return state, ending, notices
     if not poke.fault:
         state, told = telling.after_answer(state, poke.answer.note if poke.answer else "", now)
         notices += told
+    if ending := _ending(rules, state, woken_by, poke, now):
+        return state, ending, notices
     if now >= turns_late_at(rules, state):
         state = state._replace(is_late=True)
         notices.append(Notice("warning", f"Late {_after(rules, state, now)}. The wait goes on."))

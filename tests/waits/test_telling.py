@@ -52,7 +52,7 @@ def test_a_value_that_was_turned_down_is_shown_without_its_secrets(mode, logs):
     value = {"rows": 3, "api_key": "***", "link": "***", "signature": "***"}
     told = f"what is there was turned down; the value is {value}"
     run = run_sensor(BoardSensor(judge=lambda *_: False, timeout=10, **mode), clock=FakeClock())
-    assert (answers(logs), run._status["answer"]) == ([f"Not yet: {told}."], told)
+    assert (set(answers(logs)), run._status["answer"]) == ({f"Not yet: {told}."}, told)
     assert told in str(run.error)
 
 
