@@ -122,7 +122,7 @@ async def test_a_change_that_had_to_wait_for_its_turn_is_told_in_the_end(records
     assert len(records) < 20
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("change", [Answer.not_yet("half"), PassingFault("down")])
 async def test_ten_thousand_changes_at_once_delay_no_event(change, monkeypatch, logs):
     """Hardly a line gets a turn, and the first record never ends. The event comes all the same."""
