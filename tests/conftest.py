@@ -22,6 +22,11 @@ os.environ.update(
     AIRFLOW__CORE__LOAD_EXAMPLES="False",
     AIRFLOW__METRICS__TIMER_UNIT_CONSISTENCY="True",
     AWS_EC2_METADATA_DISABLED="true",
+    # For the whole process, because a client's thread can outlive its test and that test's patches.
+    NO_GCE_CHECK="true",
+    GCE_METADATA_IP="127.0.0.1:1",
+    GCE_METADATA_HOST="127.0.0.1:1",
+    SNOWFLAKE_DISABLE_PLATFORM_DETECTION="true",
     AWS_CONFIG_FILE=os.devnull,
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,
     # A client that was given no endpoint stays on this machine.

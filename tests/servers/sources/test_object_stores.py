@@ -19,7 +19,7 @@ pytestmark = [pytest.mark.exhaustive, pytest.mark.timeout(240)]
 # Before gcsfs is imported. It would ask for a bucket's layout over gRPC, which the emulator does not speak.
 os.environ["GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT"] = "false"
 # A client that was given no endpoint or credentials stays on this machine.
-os.environ |= {"STORAGE_EMULATOR_HOST": "http://127.0.0.1:1", "NO_GCE_CHECK": "true", "no_proxy": "*"}
+os.environ |= {"STORAGE_EMULATOR_HOST": "http://127.0.0.1:1", "no_proxy": "*"}
 
 SERVERS = {"abfs": stores.Azurite, "gs": stores.Gcs, "sftp": stores.Sftp}
 

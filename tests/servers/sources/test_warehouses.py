@@ -32,10 +32,9 @@ pytestmark = [
 HOSTILE = "it's 100% \\' OR 1=1; -- :p1 %s ? \"é\""
 
 
-@pytest.fixture(autouse=True)
-def loopback_only(monkeypatch):
+@pytest.fixture(scope="module")
+def refused_hosts():
     """These clients know the addresses of real services, and of the clouds' metadata."""
-    monkeypatch.setenv("SNOWFLAKE_DISABLE_PLATFORM_DETECTION", "true")
     resolve, asked = socket.getaddrinfo, []
 
     def only_loopback(host, *arguments, **options):
@@ -44,9 +43,14 @@ def loopback_only(monkeypatch):
             raise socket.gaierror(f"{host} is not on this machine")
         return resolve(host, *arguments, **options)
 
-    monkeypatch.setattr(socket, "getaddrinfo", only_loopback)
+    socket.getaddrinfo = only_loopback  # for good: a client's thread can outlive its test
+    return asked
+
+
+@pytest.fixture(autouse=True)
+def loopback_only(refused_hosts):
     yield
-    assert asked == []
+    assert refused_hosts == []
 
 
 @pytest.fixture(scope="session")
