@@ -242,7 +242,7 @@ def test_a_task_that_an_official_trigger_held_resumes_after_the_import_has_chang
 
 @on(backends.Redis)
 def test_a_fault_while_reading_a_large_value_again_is_waited_out(backend):
-    run = defer(backend.sensor())
+    run = defer(backend.sensor(timeout=3600), clock=FakeClock())
     backend.client.set(backend.name, "x" * 100_000)
     event = run.run_trigger()
     with backend.proxy.failing("refuse"):
