@@ -10,9 +10,8 @@ from typing import Any
 from airflow_deferral_provider._airflow import sdk
 from airflow_deferral_provider._contract.plain import encode, is_plain
 from airflow_deferral_provider._contract.records import Poke, Rules, TryState
-from airflow_deferral_provider._runtime.hint import fault_of
 from airflow_deferral_provider._runtime.poke import Look, with_result
-from airflow_deferral_provider._runtime.runner import Reported
+from airflow_deferral_provider._runtime.runner import Reported, fault_of
 from airflow_deferral_provider._runtime.secrets import shown
 from airflow_deferral_provider._runtime.worker import WorkerRun
 from airflow_deferral_provider.sources import Answer

@@ -77,8 +77,7 @@ class Reports:
             self._recording = asyncio.create_task(self._tell_changes())
 
     async def flush(self) -> None:
-        """Before an event. Warnings go at the pace of events, and a change of the answer is outdated."""
-        self.close()
+        """Once it is closed, before an event. Warnings go at the pace of events; a change is outdated."""
         await write(self._lines, self._trigger)
 
     def close(self) -> None:

@@ -23,7 +23,7 @@ T = TypeVar("T")
 #: For calls that are part of no request, such as a listener's.
 _SPARE_THREADS = 8
 _CLOSE_TIMEOUT = 5.0
-MAX_MESSAGE = 1000
+_MAX_MESSAGE = 1000
 
 #: The check on whose behalf a source is calling, if any.
 _current_check: ContextVar[Check | None] = ContextVar("check", default=None)
@@ -151,17 +151,29 @@ class Runner:
         return answer._replace(note=scrub(answer.note, self.connection)) if answer.note else answer
 
     def fault(self, error: Exception) -> Fault:
-        if isinstance(error, Reported):
-            return error.fault
-        is_worded = isinstance(error, PassingFault | LastingFault)
-        message = scrub(str(error) if is_worded else f"{type(error).__name__}: {error}", self.connection)
-        message = " ".join(message.split())[:MAX_MESSAGE]
-        if isinstance(error, PassingFault):
-            return Fault(message, True, error.until, error.missing)
-        return Fault(message, passing=not is_worded and self.source.is_passing(error))
+        return fault_of(error, self.connection, self.source.is_passing)
 
     def _timed_out(self) -> PassingFault:
         return PassingFault(f"no answer within {self._request_timeout:g} s (request_timeout)")
+
+
+def fault_of(
+    error: BaseException,
+    connection: Any = None,
+    is_passing: Callable[[BaseException], bool] = lambda _: False,
+) -> Fault:
+    """``is_passing`` judges the errors that do not say which kind they are."""
+    if isinstance(error, Reported):
+        return error.fault
+    is_worded = isinstance(error, PassingFault | LastingFault)
+    message = safe_message(str(error) if is_worded else f"{type(error).__name__}: {error}", connection)
+    if isinstance(error, PassingFault):
+        return Fault(message, True, error.until, error.missing)
+    return Fault(message, passing=not is_worded and is_passing(error))
+
+
+def safe_message(message: str, connection: Any = None) -> str:
+    return " ".join(scrub(message, connection).split())[:_MAX_MESSAGE]
 
 
 def _current_lane() -> Hashable:

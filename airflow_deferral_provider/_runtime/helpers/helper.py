@@ -21,7 +21,8 @@ from airflow_deferral_provider._contract.answer import Answer, Fault
 from airflow_deferral_provider._runtime.helpers.loaded import Clash, Loaded
 from airflow_deferral_provider._runtime.helpers.order import Order
 from airflow_deferral_provider._runtime.helpers.output import Output
-from airflow_deferral_provider._runtime.hint import Unfit, fault_of, hint
+from airflow_deferral_provider._runtime.hint import Unfit, hint
+from airflow_deferral_provider._runtime.runner import fault_of
 
 #: Seconds for which a reply of Airflow's will do again. A look-up costs more than most pokes.
 SETTLED = 300.0
