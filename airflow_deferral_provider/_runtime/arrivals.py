@@ -68,7 +68,7 @@ class Arrivals:
         limit = sys.maxsize if is_first else PAGE  # the first check keeps no payloads
         rules = {"newer_than": floor, "limit": limit, "min_count": 0, "scan_all": True}
         condition = {**self.condition(), **rules, "pick": lambda item: cursor.pick(self.as_arrival(item))}
-        with watch(self.trigger.source, condition, lambda: self.trigger.poke_interval) as wait:
+        with watch(self.trigger.source, condition, self.trigger.poke_interval) as wait:
             wait.only_latest = True  # whatever has not been announced is in the next answer too
             while (cursor.floor, cursor.seen is None) == (floor, is_first):
                 pause = self._save_at - time.monotonic() if cursor.has_changed else 3600

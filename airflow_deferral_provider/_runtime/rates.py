@@ -12,8 +12,9 @@ _OUTPUT_RATE = 400.0
 
 
 class RateLimit:
-    """Gives out turns at a steady rate, after a burst of a tenth of a second's worth."""
+    """Gives out turns at a steady rate, in bursts of up to a tenth of a second's worth."""
 
+    _BURST = 0.1
     _RECOVERY = 10.0  # seconds in which a lowered rate doubles again
 
     def __init__(self, per_second: float) -> None:
@@ -27,10 +28,11 @@ class RateLimit:
 
     async def turn(self) -> None:
         now = asyncio.get_running_loop().time()
-        turn = max(self._next_turn, now - 0.1)
+        turn = max(self._next_turn, now - self._BURST)
         self._next_turn = turn + 1 / self._rate(now)
         if turn > now:
-            await asyncio.sleep(turn - now)
+            # Waking the loop for each turn would cost more than a request does.
+            await asyncio.sleep(math.ceil(turn / self._BURST) * self._BURST - now)
 
     @property
     def is_lowered(self) -> bool:

@@ -16,6 +16,7 @@ from airflow_deferral_provider._runtime.secrets import scrub
 from airflow_deferral_provider._runtime.settings import Settings
 from airflow_deferral_provider._runtime.surroundings import Clock
 from airflow_deferral_provider._runtime.threads import Threads
+from airflow_deferral_provider._watcher import TimeLimit
 from airflow_deferral_provider.sources import Answer, Condition, LastingFault, PassingFault, Source
 
 T = TypeVar("T")
@@ -24,6 +25,7 @@ T = TypeVar("T")
 _SPARE_THREADS = 8
 _CLOSE_TIMEOUT = 5.0
 _MAX_MESSAGE = 1000
+_RESULT = (Answer, Exception)
 
 #: The check on whose behalf a source is calling, if any.
 _current_check: ContextVar[Check | None] = ContextVar("check", default=None)
@@ -60,14 +62,14 @@ class Runner:
         self._threads = Threads()
         self._thread_slots = asyncio.Semaphore(self.concurrency + _SPARE_THREADS)
         self._hung = HungCalls()
-        self._request_timeout = settings.request_timeout
+        self._time_limit = TimeLimit(settings.request_timeout)
         self._slots = asyncio.Semaphore(self.concurrency)
         self.source = source_class(self)
 
     async def open(self) -> None:
         try:
             # Loading a client library can take longer than a short request_timeout.
-            async with asyncio.timeout(self._request_timeout + 30):
+            async with asyncio.timeout(self._time_limit.seconds + 30):
                 await self.source.open()
         except TimeoutError:
             raise self._timed_out() from None
@@ -84,13 +86,17 @@ class Runner:
         await self._throttles.turn(_current_lane())
         async with self._slots:
             await self._rate.turn()
+            limit = asyncio.timeout(None)
             try:
-                async with asyncio.timeout(self._request_timeout) as limit:
+                async with limit:
+                    self._time_limit.start(limit)
                     yield
             except Exception:
                 if not limit.expired():
                     raise
                 raise self._timed_out() from None
+            finally:
+                self._time_limit.stop(limit)
 
     def slow_down(self) -> None:
         self._throttles.slow_down(_current_lane())
@@ -114,7 +120,7 @@ class Runner:
         try:
             self._hung.admit(check)
             results = await self.source.check_many(conditions)
-            if len(results) != len(conditions) or not all(isinstance(r, Answer | Exception) for r in results):
+            if len(results) != len(conditions) or not all(isinstance(r, _RESULT) for r in results):
                 raise LastingFault(f"{type(self.source).__name__} must return one Answer for each condition")
         except Exception as error:
             return [error] * len(conditions)
@@ -154,7 +160,7 @@ class Runner:
         return fault_of(error, self.connection, self.source.is_passing)
 
     def _timed_out(self) -> PassingFault:
-        return PassingFault(f"no answer within {self._request_timeout:g} s (request_timeout)")
+        return PassingFault(f"no answer within {self._time_limit.seconds:g} s (request_timeout)")
 
 
 def fault_of(

@@ -7,11 +7,15 @@ import queue
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from airflow_deferral_provider.sources import PassingFault
 
 T = TypeVar("T")
+#: Takes a call's result and its error.
+_End = Callable[[Any, BaseException | None], object]
 
 
 class Threads(ThreadPoolExecutor):
@@ -25,7 +29,7 @@ class Threads(ThreadPoolExecutor):
     def __init__(self) -> None:
         self._started = 0
         self._idle = threading.Semaphore(0)
-        self._calls: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = queue.SimpleQueue()
+        self._calls: queue.SimpleQueue[tuple[Callable[[], Any], _End] | None] = queue.SimpleQueue()
         self._closed = False
 
     def start(self, function: Callable[..., T], args: Sequence[Any], asks_airflow: bool) -> asyncio.Future[T]:
@@ -36,20 +40,30 @@ class Threads(ThreadPoolExecutor):
         supervisor, unless it runs under asgiref and is never cancelled half-way.
         """
         if not asks_airflow:
-            return asyncio.get_running_loop().run_in_executor(self, function, *args)
+            # Not run_in_executor, whose two chained futures cost half as much as a quick query.
+            loop = asyncio.get_running_loop()
+            future: asyncio.Future[T] = loop.create_future()
+            self._run(
+                partial(function, *args), lambda *outcome: loop.call_soon_threadsafe(_end, future, *outcome)
+            )
+            return future
         from asgiref.sync import sync_to_async
 
         return asyncio.ensure_future(sync_to_async(function, thread_sensitive=False, executor=self)(*args))
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        future: Future[T] = Future()
+        future.set_running_or_notify_cancel()
+        self._run(partial(fn, *args, **kwargs), partial(_end, future))
+        return future
+
+    def _run(self, function: Callable[[], Any], end: _End) -> None:
         if self._closed:
             raise PassingFault("the client was closed")
         if not self._idle.acquire(blocking=False):
             threading.Thread(target=self._serve, name="deferral", daemon=True).start()
             self._started += 1
-        future: Future[T] = Future()
-        self._calls.put((future, lambda: fn(*args, **kwargs)))
-        return future
+        self._calls.put((function, end))
 
     def shutdown(self, wait: bool = False, *, cancel_futures: bool = False) -> None:
         """Never waits."""
@@ -62,21 +76,27 @@ class Threads(ThreadPoolExecutor):
             self._call(*call)
             del call
 
-    def _call(self, future: Future[T], function: Callable[[], T]) -> None:
-        # The thread counts as idle before the caller hears, or its next call would start another.
-        if not future.set_running_or_notify_cancel():
-            self._idle.release()
-            return
+    def _call(self, function: Callable[[], Any], end: _End) -> None:
+        result, failure = None, None
         try:
             result = function()
         except BaseException as error:
-            self._idle.release()
             # SystemExit would stop the triggerer's loop, and asyncio never delivers a StopIteration.
             is_fit = isinstance(error, Exception) and not isinstance(error, StopIteration)
-            future.set_exception(error if is_fit else RuntimeError(repr(error)))
-        else:
-            self._idle.release()
-            future.set_result(result)
+            failure = error if is_fit else RuntimeError(repr(error))
+        # The thread counts as idle before the caller hears, or its next call would start another.
+        self._idle.release()
+        with suppress(RuntimeError):  # the caller's loop has closed
+            end(result, failure)
+
+
+def _end(future: Future[T] | asyncio.Future[T], result: T, error: BaseException | None) -> None:
+    if future.cancelled():
+        return
+    if error is None:
+        future.set_result(result)
+    else:
+        future.set_exception(error)
 
 
 async def off_the_loop(function: Callable[..., T], *args: Any) -> T:

@@ -6,7 +6,7 @@ import asyncio
 import json
 import math
 import traceback
-from collections.abc import AsyncIterator, Callable, Hashable
+from collections.abc import AsyncIterator, Hashable
 from contextlib import AbstractContextManager
 from typing import Any, cast
 
@@ -24,7 +24,7 @@ from airflow_deferral_provider._runtime.secrets import scrub
 from airflow_deferral_provider._runtime.shared_source import SharedSource, look_up
 from airflow_deferral_provider._runtime.surroundings import surroundings
 from airflow_deferral_provider._runtime.threads import off_the_loop
-from airflow_deferral_provider._watcher import Wait, Watcher
+from airflow_deferral_provider._watcher import Interval, Wait, Watcher
 from airflow_deferral_provider.sources import Answer, Condition, LastingFault, Source
 
 _MAX_TRACEBACK = 4000
@@ -35,7 +35,7 @@ _USUAL_START = 20.0
 def watch(
     source: type[Source],
     condition: Condition,
-    interval: Callable[[], float],
+    interval: Interval,
     timeout: float | None = None,
     likely_slow: bool = False,
 ) -> AbstractContextManager[Wait[Answer | Fault]]:
@@ -76,7 +76,8 @@ class TriggerLoop:
         try:
             source = await self._get_ready()
             in_trouble = owner.plan.tolerate_faults  # its last trigger may have had no answer
-            with watch(source, owner.condition, self._interval, owner.request_timeout, in_trouble) as wait:
+            interval = owner.plan.poke_interval if owner.plan.backoff_since is None else self._interval
+            with watch(source, owner.condition, interval, owner.request_timeout, in_trouble) as wait:
                 stored = events.dump(await self._follow(source, wait), masked)
         except Exception as crash:
             stored = events.dump(_recheck_after(crash), masked)

@@ -14,6 +14,7 @@ from airflow_deferral_provider._contract.pace import after_faults
 from airflow_deferral_provider._watcher.backend import Backend, Load
 from airflow_deferral_provider._watcher.lanes import Lane, Lanes
 from airflow_deferral_provider._watcher.schedule import Entry, Schedule, next_on_grid
+from airflow_deferral_provider._watcher.time_limit import TimeLimit
 from airflow_deferral_provider._watcher.topics import Topics
 from airflow_deferral_provider._watcher.wait import OutcomeT, Wait
 
@@ -43,8 +44,9 @@ class Group(Generic[OutcomeT]):
         #: Each entry is in exactly one place: the schedule, the lanes, or a check in flight.
         self.entries: dict[str, Entry[OutcomeT]] = {}
         self._schedule = Schedule[OutcomeT]()
-        #: Batches that are due, and since when. One waits there only while another is being checked.
-        self._lanes = Lanes[tuple[float, list[Entry[OutcomeT]]]]()
+        #: Batches that are due. One waits there only while another is being checked.
+        self._lanes = Lanes[list[Entry[OutcomeT]]]()
+        self._patience = TimeLimit(PATIENCE)
         self._topics = Topics(self._notify)
         #: The time of the latest round of notified checks, past or planned, and of the earliest next one.
         self._push_at = self._push_again_at = -math.inf
@@ -68,11 +70,13 @@ class Group(Generic[OutcomeT]):
         else:
             self._hasten(entry, soon)
         entry.waits.append(wait)
-        wait.hasten = partial(self._notify, entry)
+        entry.waits_have_changed()
+        wait.hasten = partial(self._ask_again, entry)
         return entry
 
     def leave(self, entry: Entry[OutcomeT], wait: Wait[OutcomeT]) -> None:
         entry.waits.remove(wait)
+        entry.waits_have_changed()
         wait.hasten = None
         if not entry.waits:
             del self.entries[entry.key]
@@ -148,16 +152,16 @@ class Group(Generic[OutcomeT]):
             key = self.backend.batch_key(entry.condition)
             batches.setdefault(entry if key is None else (key, entry.is_slow), []).append(entry)
         for batch in batches.values():
-            self._lanes.put(Lane(batch[0].lane, batch[0].is_slow), (since, batch))
+            self._lanes.put(Lane(batch[0].lane, batch[0].is_slow), batch)
         if since <= self._push_at <= self._now():
             self._push_again_at = max(self._push_again_at, self._now() + len(batches) / PUSHED_BATCH_RATE)
 
-    async def _check_in_turn(self, turn: tuple[Lane, tuple[float, list[Entry[OutcomeT]]]] | None) -> None:
+    async def _check_in_turn(self, turn: tuple[Lane, list[Entry[OutcomeT]]] | None) -> None:
         try:
             while turn:
-                lane, (since, batch) = turn
+                lane, batch = turn
                 if batch := [entry for entry in batch if entry.waits]:
-                    self._lateness = max(self._lateness, self._now() - since)
+                    self._lateness = max(self._lateness, self._now() - batch[0].fell_due)
                     await self._check(batch, lane)
                 self._lanes.done(lane)
                 turn = self._lanes.take(self.backend.concurrency)
@@ -171,10 +175,13 @@ class Group(Generic[OutcomeT]):
         began = self._now()
         was_quick = not lane.slow and any(entry.took is not None for entry in batch)
         try:
-            async with asyncio.timeout(
-                PATIENCE if was_quick and self.backend.restarts_checks else None
-            ) as patience:
-                outcomes = await self.backend.check([entry.condition for entry in batch], lane)
+            async with asyncio.timeout(None) as patience:
+                if was_quick and self.backend.restarts_checks:
+                    self._patience.start(patience)
+                try:
+                    outcomes = await self.backend.check([entry.condition for entry in batch], lane)
+                finally:
+                    self._patience.stop(patience)
         except TimeoutError:
             if not patience.expired():
                 raise
@@ -189,8 +196,7 @@ class Group(Generic[OutcomeT]):
         took = self._now() - began
         for count, (entry, outcome) in enumerate(zip(batch, outcomes, strict=True), 1):
             if entry.waits:
-                for wait in entry.waits:
-                    wait.deliver(outcome)
+                entry.deliver(outcome)
                 entry.faults = entry.faults + 1 if outcome.is_fault else 0
                 entry.took, entry.held_until = took, outcome.until or 0.0
                 self._plan(entry, self._next_due(entry, began))
@@ -198,12 +204,16 @@ class Group(Generic[OutcomeT]):
                 await asyncio.sleep(0)
 
     def _next_due(self, entry: Entry[OutcomeT], began: float) -> float:
-        interval = after_faults(min(wait.interval() for wait in entry.waits), entry.faults)
+        interval = after_faults(entry.interval(), entry.faults)
         # Counted from the check's start, one that ran past a grid line does not miss a whole round.
         due = next_on_grid(self._now() if entry.faults else began, interval)
         if entry.dirty and not entry.faults:
             return min(due, self._after_notification(entry))
         return due
+
+    def _ask_again(self, entry: Entry[OutcomeT]) -> None:
+        entry.waits_have_changed()
+        self._notify(entry)
 
     def _notify(self, entry: Entry[OutcomeT]) -> None:
         self._hasten(entry, self._after_notification(entry))

@@ -8,9 +8,8 @@ never get the last slot.
 
 from __future__ import annotations
 
-from collections import Counter, deque
-from collections.abc import Hashable, Iterable
-from itertools import islice
+from collections import deque
+from collections.abc import Collection, Hashable
 from typing import Generic, NamedTuple, TypeVar
 
 T = TypeVar("T")
@@ -26,33 +25,33 @@ class Lanes(Generic[T]):
     def __init__(self) -> None:
         #: By whether they are slow. Both levels are in order of turn, and hold nothing that is empty.
         self._waiting: dict[bool, dict[Lane, deque[T]]] = {}
-        #: Only lanes with a batch that has been taken and is not done.
-        self._running: Counter[Lane] = Counter()
+        #: How many batches have been taken and are not done: of each lane that has any, and of each kind.
+        self._running: dict[Lane, int] = {}
+        self._running_of_kind = {True: 0, False: 0}
 
     def put(self, lane: Lane, batch: T) -> None:
         self._waiting.setdefault(lane.slow, {}).setdefault(lane, deque()).append(batch)
 
     def take(self, slots: int) -> tuple[Lane, T] | None:
         """The next batch, if one may start. Call :meth:`done` when it has ended."""
-        total = self._running.total()
-        slow = sum(count for lane, count in self._running.items() if lane.slow)
+        slow, quick = self._running_of_kind[True], self._running_of_kind[False]
         kinds = [kind for kind in self._waiting if not kind or slow < max(slots - 1, 1)]
-        if total >= slots or not kinds:
+        if slow + quick >= slots or not kinds:
             return None
-        lanes = self._waiting[kind := _least_busy(kinds, {True: slow, False: total - slow})]
-        # Of one more lane than there are slots, at least one is idle.
-        batch = lanes[lane := _least_busy(islice(lanes, slots + 1), self._running)].popleft()
+        lanes = self._waiting[kind := _least_busy(kinds, self._running_of_kind)]
+        batch = lanes[lane := _least_busy(lanes, self._running)].popleft()
         if not lanes[lane]:
             del lanes[lane]
         if not lanes:
             del self._waiting[kind]
-        self._running[lane] += 1
+        self._running[lane] = self._running.get(lane, 0) + 1
+        self._running_of_kind[kind] += 1
         return lane, batch
 
     def done(self, lane: Lane) -> None:
-        self._running[lane] -= 1
-        if not self._running[lane]:
-            del self._running[lane]
+        self._running_of_kind[lane.slow] -= 1
+        if others := self._running.pop(lane) - 1:
+            self._running[lane] = others
         # Its turn is over only now, so it goes behind whatever fell due meanwhile.
         _move_to_end(self._waiting, lane.slow)
         _move_to_end(self._waiting.get(lane.slow, {}), lane)
@@ -63,5 +62,9 @@ def _move_to_end(in_turn: dict[K, T], key: K) -> None:
         in_turn[key] = in_turn.pop(key)
 
 
-def _least_busy(in_turn: Iterable[K], running: dict[K, int]) -> K:
-    return min(in_turn, key=lambda key: running.get(key, 0))
+def _least_busy(in_turn: Collection[K], running: dict[K, int]) -> K:
+    """The first that is idle, so that thousands of lanes cost no more than a few."""
+    for key in in_turn:
+        if not running.get(key):
+            return key
+    return min(in_turn, key=running.__getitem__)

@@ -19,6 +19,8 @@ class Outcome(Protocol):
 
 
 OutcomeT = TypeVar("OutcomeT", bound=Outcome)
+#: The seconds between two checks, or a function that is asked for them after each check.
+Interval = float | Callable[[], float]
 
 
 class Wait(Generic[OutcomeT]):
@@ -26,7 +28,7 @@ class Wait(Generic[OutcomeT]):
 
     __slots__ = ("_changes", "_crash", "_last", "_sleeper", "hasten", "interval", "only_latest")
 
-    def __init__(self, interval: Callable[[], float]) -> None:
+    def __init__(self, interval: Interval) -> None:
         self.interval = interval
         #: Set by the group: makes the condition due.
         self.hasten: Callable[[], None] | None = None

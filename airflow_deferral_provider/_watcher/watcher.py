@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 
 from airflow_deferral_provider._watcher.backend import Backend
 from airflow_deferral_provider._watcher.group import Group
-from airflow_deferral_provider._watcher.wait import OutcomeT, Wait
+from airflow_deferral_provider._watcher.wait import Interval, OutcomeT, Wait
 
 
 class Watcher:
@@ -37,10 +37,10 @@ class Watcher:
         group_key: Hashable,
         make_backend: Callable[[], Backend[OutcomeT]],
         condition: dict[str, Any],
-        interval: Callable[[], float],
+        interval: Interval,
         likely_slow: bool = False,
     ) -> Iterator[Wait[OutcomeT]]:
-        """Have a condition checked at least every ``interval()`` seconds while the block runs."""
+        """Have a condition checked at least once in each interval while the block runs."""
         group = self.groups.get(group_key) or self._start(group_key, make_backend())
         wait = Wait[OutcomeT](interval)
         entry = group.join(condition, wait, likely_slow)

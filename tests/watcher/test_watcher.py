@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from airflow_deferral_provider._contract.pace import MAX_FAULT_BACKOFF
 from airflow_deferral_provider._runtime.rates import RateLimit
-from airflow_deferral_provider._watcher import Watcher
+from airflow_deferral_provider._watcher import TimeLimit, Watcher
 from airflow_deferral_provider._watcher.group import COALESCE, HEARTBEAT, LINGER, PATIENCE, PUSHED_BATCH_RATE
 
 
@@ -241,6 +241,48 @@ def test_faults_back_off_up_to_a_limit_and_an_answer_ends_that():
         world.checks.clear()
         await asyncio.sleep(10)
         assert len(world.times("a")) == 10
+
+    simulate(main)
+
+
+def test_blocks_that_share_a_time_limit_each_get_the_whole_of_it():
+    async def main(world):
+        limit, began = TimeLimit(10), world.now()
+
+        async def block(starts, takes):
+            await asyncio.sleep(starts)
+            try:
+                async with asyncio.timeout(None) as timeout:
+                    limit.start(timeout)
+                    try:
+                        await asyncio.sleep(takes)
+                    finally:
+                        limit.stop(timeout)
+            except TimeoutError:
+                return "expired", world.now() - began
+            return "ended", world.now() - began
+
+        ends = await asyncio.gather(block(0, 1), block(2, 9), block(3, 99), block(3, 99), block(50, 99))
+        assert ends == [("ended", 1), ("ended", 11), ("expired", 13), ("expired", 13), ("expired", 60)]
+
+    simulate(main)
+
+
+def test_a_shared_condition_follows_the_shortest_interval_of_those_that_still_wait():
+    async def main(world):
+        async def checks_in_a_minute():
+            world.checks.clear()
+            await asyncio.sleep(60)
+            return len(world.checks)
+
+        with world.watcher.watch("g", lambda: Backend(world), {"name": "a"}, 30):
+            await asyncio.sleep(41)
+            assert await checks_in_a_minute() == 2
+            with world.watcher.watch("g", lambda: Backend(world), {"name": "a"}, 5):
+                await asyncio.sleep(1)
+                assert await checks_in_a_minute() == 12
+            await asyncio.sleep(10)
+            assert await checks_in_a_minute() == 2
 
     simulate(main)
 

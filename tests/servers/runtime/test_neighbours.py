@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 
 from airflow_deferral_provider._runtime import hung_calls, one_off
-from airflow_deferral_provider._watcher import Watcher
+from airflow_deferral_provider._watcher import TimeLimit, Watcher
 from airflow_deferral_provider.sensors import CheckSensor
 from airflow_deferral_provider.sources import Answer, PassingFault, Source
 from airflow_deferral_provider.sources._file import FileSource, paths
@@ -118,14 +118,14 @@ async def test_retries_of_a_hung_call_take_ever_fewer_threads_and_go_on_once_it_
     await until(lambda: len(gate.source.calls) == len([0, 1, 3, 9, 27, 81]))
     gate.source.opened.set()
     await until(lambda: not gate._hung._calls)
-    gate._request_timeout = 60
+    gate._time_limit = TimeLimit(60)
     assert await gate.check([{"name": "hung"}]) == [Answer.found("hung")]
 
 
 async def test_hung_calls_leave_their_neighbours_threads_and_have_a_limit(gate):
     gate.source.closed = names = [str(n) for n in range(hung_calls.MAX_HUNG)]
     await asyncio.gather(*(gate.check([{"name": name}], "bad") for name in names))
-    gate._request_timeout = 60
+    gate._time_limit = TimeLimit(60)
     assert await gate.check([{"name": "fine"}], "good") == [Answer.found("fine")]
     [refusal] = await gate.check([{"name": "one more"}], "bad")
     assert "no more are started" in str(refusal)
