@@ -23,6 +23,9 @@ class Matches:
 
     __slots__ = ("_condition", "count", "digest", "limit", "listed", "passed_over")
 
+    #: The answer for one key or pattern that nothing matches.
+    NONE = Answer.not_yet("no match")
+
     def __init__(self, condition: Condition) -> None:
         self._condition = condition
         self.count = self.passed_over = 0
@@ -63,7 +66,7 @@ class Matches:
         """Why the condition does not hold."""
         if self.count >= (wanted := self._condition.get("min_count", 1)):
             return None
-        too_few = f"only {self.count} of {wanted} matches" if self.count else "no match"
+        too_few = f"only {self.count} of {wanted} matches" if self.count else self.NONE.note
         return f"{too_few}, and {self.passed_over} too small or too old" if self.passed_over else too_few
 
     @staticmethod

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
 from functools import lru_cache
@@ -38,6 +39,8 @@ class PostgresReader:
         self._pool = pool
         self._columns = list(condition["match"])
         *self._types, self._status_type = types
+        #: The last conditions and their statement. Those of the next check are nearly always the same.
+        self._last: tuple[Sequence[Condition], tuple[str, Any]] | None = None
 
     @classmethod
     async def prepare(cls, pool: HookPool, condition: Condition) -> PostgresReader:
@@ -55,7 +58,9 @@ class PostgresReader:
         return len(conditions)
 
     async def deciding_rows(self, conditions: Sequence[Condition]) -> DecidingRows:
-        result = await self._pool.query(*self._statement(conditions))
+        if self._last is None or not _are_the_same(self._last[0], conditions):
+            self._last = conditions, self._statement(conditions)
+        result = await self._pool.query(*self._last[1])
         return {
             n - 1: (rank, json.loads(row, parse_float=Decimal)) for n, rank, row in map(cells, result.rows)
         }
@@ -87,6 +92,11 @@ class PostgresReader:
             JOIN {sql.name(*first["table"])} t ON {" AND ".join(matches)}
             ORDER BY w.n, {newest}2, 3
         """)
+
+
+def _are_the_same(these: Sequence[Condition], those: Sequence[Condition]) -> bool:
+    """Not by equality, to which 1, 1.0 and True are one value."""
+    return len(these) == len(those) and all(map(operator.is_, these, those))
 
 
 def _as_text(value: Any) -> str:

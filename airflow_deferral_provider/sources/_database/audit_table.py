@@ -16,6 +16,7 @@ from airflow_deferral_provider.sources._database.base import DatabaseSource
 from airflow_deferral_provider.sources._rows import first_cell
 
 Reader = PostgresReader | PortableReader
+_NO_ROW = Answer.not_yet("no matching row")
 
 
 class AuditTableSource(DatabaseSource):
@@ -68,12 +69,10 @@ class AuditTableSource(DatabaseSource):
                 return [error]
             # One bad value fails the whole query, so halve it until that one stands alone.
             return await self._in_parts(reader, conditions, (len(conditions) + 1) // 2)
-        return [_answer(condition, *rows.get(n, (None, None))) for n, condition in enumerate(conditions)]
+        return [_answer(each, *rows[n]) if n in rows else _NO_ROW for n, each in enumerate(conditions)]
 
 
-def _answer(condition: Condition, rank: int | None, row: dict[str, Any] | None) -> Answer:
-    if row is None:
-        return Answer.not_yet("no matching row")
+def _answer(condition: Condition, rank: int, row: dict[str, Any]) -> Answer:
     if rank == SUCCESS:
         return Answer.found(row)
     column = condition["status_column"]

@@ -21,6 +21,15 @@ def fixed_part(pattern: str) -> str:
     return pattern or os.curdir
 
 
+def is_missing(pattern: str) -> bool:
+    """True only of a path without wildcards at which there is surely nothing."""
+    try:
+        os.stat(pattern)
+    except OSError as error:
+        return error.errno == errno.ENOENT and not glob.has_magic(pattern)
+    return False
+
+
 def nearest_folder(path: str) -> str:
     """The path if it is a folder, else the nearest above it that exists."""
     path = os.path.abspath(path)

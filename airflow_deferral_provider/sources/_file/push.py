@@ -7,7 +7,7 @@ import glob
 import os
 import threading
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -47,7 +47,8 @@ class Listener:
                     wanted = self._topics.current()
                     for topic in await self._source.in_thread(self._arm, wanted, stale):
                         self._topics.notify(topic)
-                call = asyncio.ensure_future(self._source.in_thread(self._next_changes, asks_airflow=False))
+                listening = self._source.in_thread(self._next_changes, changes.is_set, asks_airflow=False)
+                call = asyncio.ensure_future(listening)
                 try:
                     touched, stale = await asyncio.shield(call)
                 except asyncio.CancelledError:
@@ -80,11 +81,13 @@ class Listener:
             self._notifier = RustNotify(list(self._watched), False, False, 0, False, True)
         return missed
 
-    def _next_changes(self) -> tuple[set[Topic], set[Topic]]:
+    def _next_changes(self, topics_have_changed: Callable[[], bool]) -> tuple[set[Topic], set[Topic]]:
         """The topics whose folders have changed, and those among them that now need other folders watched."""
         touched: set[Topic] = set()
         stale: set[Topic] = set()
-        changes = self._notifier.watch(200, 100, 600, self._stop)  # debounce, step and timeout, in ms
+        changes: Any = "timeout"
+        while changes == "timeout" and not topics_have_changed():
+            changes = self._notifier.watch(200, 100, 600, self._stop)  # debounce, step and timeout, in ms
         paths = {path for _, path in changes} if isinstance(changes, set) else set()
         for folder in {os.path.dirname(path) for path in paths}:
             touched.update(self._by_folder.get(folder, ()))

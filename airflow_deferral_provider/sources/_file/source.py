@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from airflow_deferral_provider.sources import Answer, Condition, Matches, Source
 from airflow_deferral_provider.sources._file import arrivals, view
-from airflow_deferral_provider.sources._file.paths import Walk
+from airflow_deferral_provider.sources._file.paths import Walk, is_missing
 
 if TYPE_CHECKING:
     from airflow_deferral_provider.sources import Topics
@@ -33,7 +33,7 @@ class FileSource(Source):
     def lane(cls, condition: Condition) -> Hashable:
         """A mount can hang, and mounts are seldom deeper than this."""
         path = condition["filepath"]
-        return tuple(os.path.dirname(path).split(os.sep)[:3]) if os.path.isabs(path) else "relative"
+        return tuple(path.split(os.sep, 3)[:-1]) if path.startswith(os.sep) else "relative"
 
     def batch_key(self, condition: Condition) -> Hashable | None:
         # A walk through a whole tree must not hold up the quick looks, nor must a path that has hung.
@@ -47,7 +47,8 @@ class FileSource(Source):
         given_up = threading.Event()
         try:
             async with self.request():
-                await self.in_thread(results.extend, self._look_at_each(conditions, given_up))
+                looks = self._look_at_each(conditions, given_up)
+                await self.in_thread(results.extend, looks, asks_airflow=False)
         except BaseException:
             # The results end where the thread is held up.
             self._hung_paths.extend(condition["filepath"] for condition in conditions[len(results) :][:1])
@@ -62,9 +63,8 @@ class FileSource(Source):
         shared: dict[Hashable, bool] = {}  # most waits are on a few folders
 
         def is_foreign(pattern: str, seen: dict[str, Any]) -> bool:
-            folder = view.folder_of(pattern, seen)
-            if (key := (folder, *seen.values())) not in shared:
-                shared[key] = view.is_shared(folder, seen)
+            if (key := (pattern.rpartition(os.sep)[0], *seen.values())) not in shared:
+                shared[key] = view.is_shared(view.folder_of(pattern, seen), seen)
             return not shared[key]
 
         for condition in conditions:
@@ -77,6 +77,8 @@ class FileSource(Source):
                     fields["doubt"] = _FOREIGN
                 if "pick" in condition:
                     yield arrivals.look(pattern, condition, Walk(given_up, goes_on=True))
+                elif not fields and is_missing(pattern):  # nearly every answer, which takes no walk
+                    yield Matches.NONE
                 else:
                     yield _look(pattern, condition, Walk(given_up), **fields)
             except Exception as error:

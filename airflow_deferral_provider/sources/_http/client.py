@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-import io
 import os
 import ssl
 import time
-from datetime import timedelta
-from email.message import Message
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import urljoin, urlsplit
 
 from airflow_deferral_provider._airflow import hooks
 from airflow_deferral_provider.sources import LastingFault, decode
+from airflow_deferral_provider.sources._http.reply import Reply
 
 if TYPE_CHECKING:
     from airflow_deferral_provider.sources import Condition, Source
 
 MAX_BODY_BYTES = 10 * 1024 * 1024
+#: Seconds for which a prepared request is used again.
+REUSE_FOR = 300.0
 #: The most that requests takes in one header.
 _MAX_HEADER_BYTES = 65536
 #: So much of an unwanted body is read, which lets the connection be used again and explains an error.
@@ -29,6 +29,9 @@ _HEADERS_FOR_STRANGERS = ("user-agent", "accept", "accept-encoding")
 
 class Hop(NamedTuple):
     request: Any
+    #: The request's URL and headers, as aiohttp takes them.
+    url: Any
+    headers: dict[str, str]
     tls: ssl.SSLContext | bool
     proxy: str | None
     #: False once a redirect has led to another host.
@@ -39,6 +42,9 @@ class Client:
     def __init__(self, source: Source) -> None:
         self._source = source
         self._tls_contexts: dict[str, ssl.SSLContext] = {}
+        #: All are forgotten together, and with them those that nobody awaits any more.
+        self._first_hops: dict[str, Hop] = {}
+        self._forget_at = 0.0
 
     async def open(self) -> None:
         source = self._source
@@ -73,37 +79,42 @@ class Client:
         self._requests, self.options = hooks.http_session(self._hook, connection, given)
         self._requests.headers["Accept-Encoding"] = "gzip, deflate"
 
-    async def send(self, condition: Condition, *, read_body: bool, follow: bool = True) -> Any:
-        """Returns a ``requests.Response``."""
-        hop = await self._source.in_thread(self.first_hop, condition)
+    async def send(self, condition: Condition, *, read_body: bool, follow: bool = True) -> Reply:
+        """Preparing a request costs twice as much as sending it, so it is used again until it is refused."""
+        if time.monotonic() >= self._forget_at:
+            self._first_hops, self._forget_at = {}, time.monotonic() + REUSE_FOR
+        if hop := self._first_hops.get(key := repr(condition)):
+            reply = await self._send_from(hop, read_body, follow)
+            if reply.status_code not in (401, 403):
+                return reply
+        fresh = self._first_hops[key] = await self._source.in_thread(self.first_hop, condition)
+        if hop and hop.headers == fresh.headers:  # they differ if .netrc has a new password
+            return reply
+        return await self._send_from(fresh, read_body, follow)
+
+    async def _send_from(self, hop: Hop, read_body: bool, follow: bool) -> Reply:
         follow = follow and self.options.get("allow_redirects", True)
         history: list[Any] = []
         for _ in range(int(self._requests.max_redirects) + 1):
-            response = await self._exchange(hop, read_body)
-            response.history = list(history)
-            if not (follow and response.status_code in _REDIRECTS and "location" in response.headers):
-                return response
-            history.append(response)
+            reply = await self._exchange(hop, read_body, history)
+            if not (follow and reply.status_code in _REDIRECTS and "location" in reply.headers):
+                return reply
+            history = [*history, reply.response()]
             hop = await self._source.in_thread(self._next_hop, history, hop)
         raise LastingFault(f"the server redirected more than {self._requests.max_redirects} times")
 
-    async def _exchange(self, hop: Hop, read_body: bool) -> Any:
-        from requests import Response
-        from requests.cookies import MockRequest, MockResponse
-        from requests.utils import get_encoding_from_headers
-        from yarl import URL
-
+    async def _exchange(self, hop: Hop, read_body: bool, history: list[Any]) -> Reply:
         request, body, began = hop.request, bytearray(), time.monotonic()
         async with self._session.request(
             request.method,
-            URL(request.url, encoded=True).with_user(None),  # requests has made a header of any login
-            headers=dict(request.headers),
+            hop.url,
+            headers=hop.headers,
             data=request.body.encode() if isinstance(request.body, str) else request.body,
             ssl=hop.tls,
             proxy=hop.proxy,
             allow_redirects=False,
         ) as reply:
-            elapsed = timedelta(seconds=time.monotonic() - began)
+            seconds = time.monotonic() - began
             is_small = (reply.content_length or _SMALL_BODY_BYTES) < _SMALL_BODY_BYTES
             explains = self._source.on_worker and 400 <= reply.status < 500 and reply.status != 404
             if read_body or is_small or explains:
@@ -113,18 +124,7 @@ class Client:
                         break
                     if len(body) > MAX_BODY_BYTES:
                         raise LastingFault(f"the response is over the limit of {MAX_BODY_BYTES} bytes")
-        response: Any = Response()
-        response.status_code, response.reason = reply.status, reply.reason or ""
-        response.url, response.request, response.elapsed = request.url, request, elapsed
-        response.headers.update({name: ", ".join(reply.headers.getall(name)) for name in reply.headers})
-        if "Set-Cookie" in reply.headers:
-            cookies = Message()
-            for cookie in reply.headers.getall("Set-Cookie"):
-                cookies["Set-Cookie"] = cookie
-            response.cookies.extract_cookies(MockResponse(cookies), MockRequest(request))
-        response.encoding = get_encoding_from_headers(response.headers)
-        response.raw = io.BytesIO(body)
-        return response
+        return Reply(request, reply.status, reply.reason or "", reply.headers, bytes(body), seconds, history)
 
     def first_hop(self, condition: Condition) -> Hop:
         from requests import Request
@@ -177,6 +177,7 @@ class Client:
 
     def _route(self, request: Any, trusted: bool) -> Hop:
         from requests.utils import select_proxy
+        from yarl import URL
 
         session = self._requests
         if isinstance(session.proxies, str):
@@ -187,7 +188,9 @@ class Client:
         proxy = select_proxy(request.url, settings["proxies"])
         secure = urlsplit(request.url).scheme == "https"
         tls = self._tls(settings["verify"], settings["cert"] if trusted else None) if secure else True
-        return Hop(request, tls, proxy and (proxy if "://" in proxy else f"http://{proxy}"), trusted)
+        url = URL(request.url, encoded=True).with_user(None)  # requests has made a header of any login
+        proxy = proxy and (proxy if "://" in proxy else f"http://{proxy}")
+        return Hop(request, url, dict(request.headers), tls, proxy, trusted)
 
     def _tls(self, verify: Any, cert: Any) -> ssl.SSLContext:
         from certifi import where

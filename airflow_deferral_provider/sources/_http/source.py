@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Hashable
 from contextlib import suppress
+from email.utils import parsedate_to_datetime
 from typing import Any
 
 from airflow_deferral_provider._airflow.masker import masked
@@ -17,6 +18,7 @@ from airflow_deferral_provider.sources import (
     class_names,
 )
 from airflow_deferral_provider.sources._http.client import Client
+from airflow_deferral_provider.sources._http.reply import Reply
 
 MAX_RETRY_AFTER = 3600.0
 _BROKEN_CONNECTION = {"ClientConnectionError", "ClientPayloadError"}
@@ -46,21 +48,18 @@ class HttpSource(Source):
         return next((word for word in words if word not in ("api", "v")), None)
 
     async def check(self, condition: Condition) -> Answer:
-        response = await self._client.send(condition, read_body=condition["read_body"])
-        status, until = (
-            f"{response.status_code}:{response.reason}",
-            retry_after(response, self.current_time()),
-        )
-        if response.status_code >= 400 and self._client.options.get("check_response", True):
+        reply = await self._client.send(condition, read_body=condition["read_body"])
+        status, until = f"{reply.status_code}:{reply.reason}", retry_after(reply, self.current_time())
+        if reply.status_code >= 400 and self._client.options.get("check_response", True):
             if status.startswith(tuple(condition["not_yet_codes"])):
-                return Answer.not_yet(f"HTTP {response.status_code}", until=until)
-            if response.status_code in (429, 503):
+                return Answer.not_yet(f"HTTP {reply.status_code}", until=until)
+            if reply.status_code in (429, 503):
                 self.slow_down()
             missing = status.startswith(tuple(condition["outage_codes"]))
             if missing or status.startswith(("5", "408", "429")):
-                raise PassingFault(describe(response), until, missing=missing)
-            raise LastingFault(self._refusal(response))
-        return await self.in_thread(self._conclude, condition, response, until)
+                raise PassingFault(describe(reply), until, missing=missing)
+            raise LastingFault(self._refusal(reply.response()))
+        return await self.in_thread(self._conclude, condition, reply, until, asks_airflow=False)
 
     async def send_once(self, request: Condition) -> Answer:
         """Follows no redirect. The details are the response, if there was one."""
@@ -70,7 +69,7 @@ class HttpSource(Source):
         await self.in_thread(self._client.first_hop, request)
         try:
             async with self.request():
-                response = await self._client.send(request, read_body=True, follow=False)
+                response = (await self._client.send(request, read_body=True, follow=False)).response()
         except Exception as error:
             unsent = aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError
             if any(isinstance(cause, unsent) for cause in causes(error)):
@@ -88,8 +87,8 @@ class HttpSource(Source):
             return describe(response)
         return f"{describe(response)}: {masked(_content(response))!s:.300}"
 
-    def _conclude(self, condition: Condition, response: Any, until: float | None) -> Answer:
-        body = None
+    def _conclude(self, condition: Condition, reply: Reply, until: float | None) -> Answer:
+        response, body = reply.response(), None
         success_when, failure_when = condition["success_when"], condition["failure_when"]
         if success_when or failure_when:
             body = json_body(response)
@@ -152,9 +151,8 @@ def json_body(response: Any) -> Any:
 
 def retry_after(response: Any, now: float) -> float | None:
     """The time that a Retry-After header names."""
-    from email.utils import parsedate_to_datetime
-
-    text = response.headers.get("retry-after", "").strip()
+    if not (text := response.headers.get("retry-after", "").strip()):
+        return None
     with suppress(ValueError, OverflowError):
         moment = now + int(text) if text.isdigit() else parsedate_to_datetime(text).timestamp()
         return min(moment, now + MAX_RETRY_AFTER)

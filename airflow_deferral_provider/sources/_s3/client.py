@@ -43,9 +43,9 @@ def make_client(hook: Any, concurrency: int, in_thread: InThread) -> Any:
     session.register_component("data_loader", _shared_loader())
     session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=_parse_time)
     # One retry covers a pooled connection that has gone stale; the watcher does the rest.
-    config = AioConfig(
-        retries={"mode": "standard", "total_max_attempts": 2}, max_pool_connections=concurrency
-    )
+    retries = {"mode": "standard", "total_max_attempts": 2}
+    # request_timeout limits each request already, and aiohttp's own limit takes three timers for each.
+    config = AioConfig(retries=retries, max_pool_connections=concurrency, read_timeout=None)
     # botocore would build its own user agent twice for each request, at a fifth of a HEAD's cost.
     agent = f"airflow-deferral-provider/{__version__} Botocore/{botocore_version}"
     config = config.merge(AioConfig(user_agent=agent)).merge(hook.config)

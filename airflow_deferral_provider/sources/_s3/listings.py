@@ -20,7 +20,7 @@ MAX_PROBE_PAGES = 5
 RELEARN_AFTER = 900.0
 RETRY_AFTER = 60.0
 #: Servers differ on what "//", "." and ".." mean, so only HEAD can speak for such keys.
-_AMBIGUOUS_PATH = re.compile(r"(?:^|/)\.{0,2}(?:/|$)")
+_AMBIGUOUS_PATH = re.compile(r"/\.{0,2}/")
 
 
 class Unordered(Exception):
@@ -46,7 +46,8 @@ class Listings:
         self._alone: dict[tuple[str, str], float] = {}
 
     def is_alone(self, bucket: str, key: str) -> bool:
-        return self._alone.get((bucket, key), 0) > self._now() or is_directory_bucket(bucket)
+        until = self._alone.get((bucket, key))
+        return until > self._now() if until else is_directory_bucket(bucket)
 
     def _leave_alone(self, bucket: str, keys: list[str], seconds: float = RELEARN_AFTER) -> None:
         now = self._now()
@@ -56,9 +57,11 @@ class Listings:
     async def sight_keys(self, bucket: str, keys: set[str]) -> dict[str, Sighting]:
         """Learn of those exact keys that are cheaper to list."""
         seen: dict[str, Sighting] = {}
+        if len(keys) < LIST_PRICE:
+            return seen
         folders = defaultdict(list)
-        for key in sorted(keys) if len(keys) >= LIST_PRICE else ():
-            if not self.is_alone(bucket, key) and not _AMBIGUOUS_PATH.search(key):
+        for key in sorted(keys):
+            if not self.is_alone(bucket, key) and not _AMBIGUOUS_PATH.search(f"/{key}/"):
                 folders[folder(key)].append(key)
         # A folder with enough keys is a range of its own: it suits a role that may list only that.
         ranges = [keys for keys in folders.values() if len(keys) >= LIST_PRICE]

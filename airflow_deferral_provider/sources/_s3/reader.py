@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+import math
 import sys
 from typing import TYPE_CHECKING, Any
 
 from airflow_deferral_provider.sources import LastingFault
 from airflow_deferral_provider.sources._s3 import errors
+from airflow_deferral_provider.sources._s3.repeats import Repeats
 from airflow_deferral_provider.sources._s3.targets import Sighting, Target, folder
 
 if TYPE_CHECKING:
@@ -33,13 +35,15 @@ class Reader:
         #: When each bucket was last known to exist.
         self._bucket_seen: dict[str, float] = {}
         self._bucket_lock = asyncio.Lock()
+        self._repeats = Repeats(client)
+        self._now = asyncio.get_running_loop().time
 
     async def list_page(self, bucket: str, prefix: str, **cursor: str) -> dict[str, Any]:
         return await self._call("list_objects_v2", Bucket=bucket, Prefix=prefix, **cursor, **self._payer)
 
     async def head(self, bucket: str, key: str) -> Sighting:
         try:
-            if not (entry := await self._head(bucket, key)):
+            if not (entry := await self._head(bucket, key)) and not self._is_known(bucket):
                 await self._require_bucket(bucket)
         except Exception as error:
             return error.with_traceback(None)
@@ -81,19 +85,26 @@ class Reader:
 
     async def _head(self, bucket: str, key: str) -> dict[str, Any] | None:
         """The object, described as in a listing and more."""
+        if self._repeats.knows(bucket, key):
+            async with self.source.request():
+                if await self._repeats.is_still_missing(bucket, key):
+                    return None
         try:
-            reply = await self._call("head_object", Bucket=bucket, Key=key, **self._payer)
+            with self._repeats.learning(bucket, key):
+                reply = await self._call("head_object", Bucket=bucket, Key=key, **self._payer)
         except Exception as error:
             if errors.status(error) == 404:
                 return None
             raise
         return {**reply, "Key": key, "Size": reply["ContentLength"]}
 
+    def _is_known(self, bucket: str) -> bool:
+        return self._now() < self._bucket_seen.get(bucket, -math.inf) + _BUCKET_CHECK_INTERVAL
+
     async def _require_bucket(self, bucket: str) -> None:
         """HEAD gives the same bare 404 for a missing bucket as for a missing key."""
         async with self._bucket_lock:
-            now = asyncio.get_running_loop().time()
-            if bucket in self._bucket_seen and now < self._bucket_seen[bucket] + _BUCKET_CHECK_INTERVAL:
+            if self._is_known(bucket):
                 return
             try:
                 await self._call("head_bucket", Bucket=bucket)
@@ -102,7 +113,7 @@ class Reader:
                     raise LastingFault(f"the bucket {bucket!r} does not exist") from None
                 if errors.is_passing(error) or not errors.status(error):
                     raise
-                self._bucket_seen[bucket] = now  # refused, so it is there
+                self._bucket_seen[bucket] = self._now()  # refused, so it is there
 
     async def _call(self, operation: str, **arguments: Any) -> dict[str, Any]:
         try:
@@ -117,5 +128,5 @@ class Reader:
                     "moto.server.ThreadedMotoServer instead, and set AWS_ENDPOINT_URL to its address."
                 ) from None
             raise
-        self._bucket_seen[arguments["Bucket"]] = asyncio.get_running_loop().time()
+        self._bucket_seen[arguments["Bucket"]] = self._now()
         return reply

@@ -67,14 +67,7 @@ class S3Source(Source):
         for condition in conditions:
             for bucket, key in condition["keys"]:
                 wanted[bucket].add(key)
-        seen: dict[str, dict[str, Sighting]] = {}
-        for bucket, keys in wanted.items():
-            # A worker's single poke could learn nothing from a probe.
-            seen[bucket] = {} if self.on_worker else await self._listings.sight_keys(bucket, keys)
-            rest = list(keys - seen[bucket].keys())
-            seen[bucket].update(
-                zip(rest, await self.for_each(partial(self._reader.head, bucket), rest), strict=True)
-            )
+        seen = {bucket: await self._sight(bucket, keys) for bucket, keys in wanted.items()}
 
         async def conclude(condition: Condition) -> Answer:
             targets = await self._targets(condition)
@@ -82,7 +75,25 @@ class S3Source(Source):
                 target.take(seen[target.bucket][target.key])
             return await self._conclude(targets)
 
-        return await self.for_each(conclude, conditions)
+        def is_one_missing_key(condition: Condition) -> bool:
+            keys = condition["keys"]
+            return len(keys) == 1 and seen[keys[0][0]][keys[0][1]] is None
+
+        # That is nearly every answer, and it takes no sums.
+        results: list[Answer | Exception] = [Matches.NONE] * len(conditions)
+        if rest := [n for n, condition in enumerate(conditions) if not is_one_missing_key(condition)]:
+            for n, result in zip(
+                rest, await self.for_each(conclude, [conditions[n] for n in rest]), strict=True
+            ):
+                results[n] = result
+        return results
+
+    async def _sight(self, bucket: str, keys: set[str]) -> dict[str, Sighting]:
+        # A worker's single poke could learn nothing from a probe.
+        seen = {} if self.on_worker else await self._listings.sight_keys(bucket, keys)
+        rest = list(keys - seen.keys())
+        seen.update(zip(rest, await self.for_each(partial(self._reader.head, bucket), rest), strict=True))
+        return seen
 
     async def _check_patterns(self, conditions: Sequence[Condition]) -> Sequence[Answer | Exception]:
         wanted = await self.for_each(self._targets, conditions)

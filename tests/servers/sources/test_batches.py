@@ -2,69 +2,20 @@
 
 import asyncio
 import re
+import threading
 from collections import Counter
-from contextlib import asynccontextmanager
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from airflow_deferral_provider._runtime.one_off import find_source
 from airflow_deferral_provider._runtime.settings import Settings
-from airflow_deferral_provider._runtime.shared_source import SharedSource
+from airflow_deferral_provider.sources._object_storage import listing
 from airflow_deferral_provider.sources._s3.listings import LIST_PRICE, MAX_PROBE_PAGES
 from airflow_deferral_provider.sources._s3.targets import literal_prefix
 from tests import backends
-from tests.support import on, unique
-
-
-@asynccontextmanager
-async def opened(backend):
-    sensor = backend.sensor()
-    shared = SharedSource(find_source(sensor.source_class), sensor.condition()["conn_id"], {})
-    assert await shared.prepare() is None
-    try:
-        yield shared
-    finally:
-        await shared.close()
-
-
-async def together(shared, conditions):
-    """As the watcher would ask."""
-    batches, outcomes = {}, {}
-    for n, condition in enumerate(conditions):
-        key = shared.batch_key(condition)
-        batches.setdefault(("alone", n) if key is None else key, []).append(n)
-    for batch in batches.values():
-        outcomes.update(zip(batch, await shared.check([conditions[n] for n in batch]), strict=True))
-    return [outcomes[n] for n in range(len(conditions))]
-
-
-def gist(outcomes):
-    return [("fault", o.passing) if o.is_fault else o[:4] for o in outcomes]
-
-
-async def assert_same_alone(shared, conditions):
-    alone = gist([(await shared.check([condition]))[0] for condition in conditions])
-    for _ in range(2):  # the second round goes by what the first has learnt
-        assert gist(await together(shared, conditions)) == alone
-    return alone
-
-
-def spy_on_s3(shared, page_size=1000, reorder=None):
-    calls = Counter()
-    reader = shared._runner.source._reader
-    call = reader._call
-
-    async def counted(operation, **arguments):
-        calls[operation] += 1
-        if operation != "list_objects_v2":
-            return await call(operation, **arguments)
-        page = await call(operation, MaxKeys=page_size, **arguments)
-        return page | {"Contents": reorder(page.get("Contents", []))} if reorder else page
-
-    reader._call = counted
-    return calls
+from tests.sharing import assert_same_alone, gist, opened, spy_on_s3, together
+from tests.support import on, unique, until
 
 
 def s3_condition(backend, key, **arguments):
@@ -175,6 +126,110 @@ async def test_throttling_slows_requests_down_and_brings_no_storm_of_heads(backe
             assert set(gist(await together(shared, conditions))) == {("fault", True)}
         assert shared._runner._throttles._limits[None]._lowered_to == Settings().max_requests_per_second / 2
     assert calls == {"list_objects_v2": 1}
+
+
+def stored_at(backend, path, **arguments):
+    return backend.sensor(path=f"s3://{backend.name}/{path}", **arguments).condition()
+
+
+@on(backends.ObjectStorage)
+@pytest.mark.parametrize("folder", ["", "in/", "nowhere/"])
+async def test_object_storage_paths(backend, folder):
+    for key in ("a.csv", "b.csv", "B.txt", "deep/d.csv", ".hidden"):
+        backend.put(key), backend.put(f"in/{key}")
+    names = [
+        "a.csv",
+        "A.csv",
+        "a",
+        "deep",
+        "deep/",
+        "*.csv",
+        "[ab].*",
+        "?.json",
+        "de*",
+        "*",
+        "**/d.csv",
+        "[z-a]",
+    ]
+    conditions = [
+        stored_at(backend, folder + name, **rules) for name in names for rules in ({}, {"min_count": 2})
+    ]
+    async with opened(backend) as shared:
+        outcomes = await assert_same_alone(shared, conditions)
+    assert ("found" in [outcome[0] for outcome in outcomes]) == (folder != "nowhere/")
+
+
+@on(backends.ObjectStorage)
+@pytest.mark.parametrize(("form", "count"), [("in/{:04}.csv", 1000), ("in/{:04}*", 1000), ("in/{:04}*", 2)])
+async def test_the_paths_in_a_folder_take_one_listing(backend, form, count):
+    backend.put("in/other")
+    conditions = [stored_at(backend, form.format(n)) for n in range(count)]
+    async with opened(backend) as shared:
+        await together(shared, conditions)
+        before = backend.proxy.requests
+        assert {outcome.state for outcome in await together(shared, conditions)} == {"not_yet"}
+        assert backend.proxy.requests == before + 1
+        assert not shared._runner.source._filesystem.dircache
+        backend.put("in/0001.csv")
+        outcomes = await together(shared, conditions)
+    assert [n for n, outcome in enumerate(outcomes) if outcome.state == "found"] == [1]
+
+
+@on(backends.ObjectStorage)
+@pytest.mark.parametrize("obstacle", ["crowded", "endless"])
+async def test_a_folder_that_is_too_large_is_listed_only_once(backend, monkeypatch, obstacle):
+    for n in range(25):
+        backend.put(f"in/{n}")
+    limits = {"PAGE": 10, "QUESTION": 1} if obstacle == "crowded" else {"MAX_SECONDS": 1e-6}
+    for name, value in limits.items():
+        monkeypatch.setattr(listing, name, value)
+    conditions = [stored_at(backend, f"in/{n}") for n in range(24, 44)]
+    async with opened(backend) as shared:
+        outcomes = await together(shared, conditions)
+        assert [outcome.state for outcome in outcomes] == ["found"] + ["not_yet"] * 19
+        assert {shared.batch_key(condition) for condition in conditions} == {None}
+
+
+@on(backends.ObjectStorage)
+async def test_a_listing_that_meets_an_outage_brings_no_storm_and_is_tried_again(backend):
+    conditions = [stored_at(backend, f"in/{n}") for n in range(500)]
+    async with opened(backend) as shared:
+        await together(shared, conditions)
+        filesystem = shared._runner.source._filesystem
+        filesystem.info = filesystem.ls = lambda *_, **__: asked.append(1) or refuse()
+        shared._runner.source._connect, asked = lambda: filesystem, []
+        assert set(gist(await together(shared, conditions))) == {("fault", True)}
+        assert len(asked) == 2
+        assert None not in {shared.batch_key(condition) for condition in conditions[1:]}
+
+
+@on(backends.ObjectStorage)
+@pytest.mark.parametrize("count", [3, 20])
+async def test_a_path_that_hangs_does_not_hold_up_its_folder_twice(backend, monkeypatch, count):
+    conditions, released = [stored_at(backend, f"in/{n}") for n in range(count)], threading.Event()
+    monkeypatch.setattr(listing, "MAX_SECONDS", 1e-6)
+    backend.put("in/other")
+    async with opened(backend) as shared:
+        shared._runner.source._look = lambda _: released.wait() and refuse()
+        check = asyncio.create_task(together(shared, conditions))
+        await until(lambda: {shared.batch_key(condition) for condition in conditions} == {None})
+        assert not check.done()
+        released.set()
+        await check
+
+
+@on(backends.ObjectStorage)
+async def test_a_folder_that_is_not_there_yet_does_not_have_its_parent_listed(backend):
+    for n in range(100):
+        backend.put(f"in/{n}/data")
+    conditions = [stored_at(backend, f"in/tomorrow/{n}*") for n in range(2)]
+    async with opened(backend) as shared:
+        assert {outcome.state for outcome in await together(shared, conditions)} == {"not_yet"}
+    assert backend.proxy.bytes_returned < 4000
+
+
+def refuse():
+    raise ConnectionRefusedError
 
 
 COLUMNS = {

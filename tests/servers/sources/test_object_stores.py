@@ -12,6 +12,7 @@ from airflow_deferral_provider._airflow import sdk
 from airflow_deferral_provider.sensors import ObjectStorageSensor
 from dev.harness import stores
 from dev.harness.proxy import Proxy
+from tests.sharing import assert_same_alone, opened, together
 from tests.support import answered, defer, fails, is_absent, make, succeeds, unique, until, watch
 
 pytestmark = [pytest.mark.exhaustive, pytest.mark.timeout(240)]
@@ -128,6 +129,37 @@ def test_what_is_too_small_or_too_old_does_not_count(bucket, key):
     assert is_absent(bucket.sensor(key, min_size=4))
     assert is_absent(bucket.sensor(key, newer_than=now + margin))
     assert bucket.keys(succeeds(bucket.sensor(key, min_size=3, newer_than=now - margin))) == ["a.csv"]
+
+
+@everywhere
+@pytest.mark.parametrize("folder", ["", "in/", "nowhere/"])
+async def test_a_shared_listing_gives_the_answers_of_single_looks(bucket, folder):
+    for key in ("a.csv", "bb.csv", "c.txt", "deep/d.csv"):
+        bucket.put(key), bucket.put(f"in/{key}")
+    names = ["a.csv", "a", "deep", "deep/", "*.csv", "?.csv", "*.json", "de*", "*", "**/d.csv"]
+    async with opened(bucket, "a.csv") as shared:
+        await assert_same_alone(shared, [bucket.sensor(folder + name).condition() for name in names])
+
+
+@on("abfs")
+async def test_an_object_with_the_name_of_its_folder_hides_nothing(bucket):
+    bucket.put("in", b"")
+    bucket.put("in/7")
+    async with opened(bucket, "a.csv") as shared:
+        outcomes = await assert_same_alone(shared, [bucket.sensor(f"in/{n}").condition() for n in range(20)])
+    assert outcomes[7][0] == "found"
+
+
+@on(*SERVERS)
+async def test_the_patterns_in_a_folder_share_a_listing(bucket):
+    bucket.put("in/7.csv")
+    conditions = [bucket.sensor(f"in/{n}.*").condition() for n in range(100)]
+    async with opened(bucket, "a.csv") as shared:
+        await together(shared, conditions)
+        before = bucket.proxy.requests
+        outcomes = await together(shared, conditions)
+    assert bucket.proxy.requests - before < 10  # SFTP opens a folder, reads it and closes it
+    assert [n for n, outcome in enumerate(outcomes) if outcome.state == "found"] == [7]
 
 
 @on("abfs", "gs")
