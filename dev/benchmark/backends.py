@@ -13,17 +13,23 @@ from typing import Any, Self
 from dev.harness.process import HOST
 from dev.harness.servers import Minio, Postgres, Redis, Server
 
-from .scenarios import target
+from .scenarios import ON_MINIO, target
 
 AUDIT_TABLE = """
 CREATE TABLE audit (job text PRIMARY KEY, status text);
 INSERT INTO audit SELECT 'old-' || n, 'success' FROM generate_series(1, 100000) n;
 ANALYZE audit;
 """
-READ_BUT_NOT_LIST = {
+ANYBODY_MAY_READ = {
     "Version": "2012-10-17",
-    "Statement": [{"Effect": "Allow", "Action": ["s3:GetObject"], "Resource": ["arn:aws:s3:::*"]}],
+    "Statement": [
+        {"Effect": "Allow", "Principal": "*", "Action": ["s3:GetObject"], "Resource": ["arn:aws:s3:::http/*"]}
+    ],
 }
+#: More than the sensor reads before it finds that listing does not pay, so a larger bucket costs it the same.
+LAKE_OBJECTS = 8000
+#: What the folder of the object storage waits already holds.
+FOLDER_OBJECTS = 100
 
 
 class Backends(ExitStack):
@@ -44,14 +50,23 @@ class Backends(ExitStack):
             self.redis = stack.enter_context(Redis())
             self.postgres.execute(AUDIT_TABLE)
             self.s3 = self.minio.client()
-            for bucket in ("s3-prefix", "s3-spread", "s3-unlistable"):
+            for bucket in ON_MINIO:
                 self.s3.create_bucket(Bucket=bucket)
-            self._upload("s3-spread", (f"table-{index:05}/old/data" for index in range(1000)))
+            self.s3.put_bucket_policy(Bucket="http", Policy=json.dumps(ANYBODY_MAY_READ))
             self.push(stack.pop_all())
         return self
 
+    def seed(self, scenario: str, run: str) -> None:
+        """Add what is already there when the waits begin."""
+        if scenario == "s3-lake":
+            self._upload(scenario, (f"table-{n // 1000:05}/old/{n}" for n in range(LAKE_OBJECTS)))
+        elif scenario == "s3-spread":
+            self._upload(scenario, (f"table-{n:05}/old/data" for n in range(1000)))
+        elif scenario == "object-storage":
+            self._upload(scenario, (f"{run}/old-{n}" for n in range(FOLDER_OBJECTS)))
+
     def server(self, scenario: str) -> Server | None:
-        if scenario.startswith("s3-"):
+        if scenario in ON_MINIO:
             return self.minio
         return {"audit": self.postgres, "sql": self.postgres, "redis": self.redis}.get(scenario)
 
@@ -60,18 +75,12 @@ class Backends(ExitStack):
         server = self.server(scenario)
         if server is None:
             return {"conn_type": "fs", "extra": {"path": str(self.folder)}}
+        if scenario == "http":
+            return {"conn_type": "http", "host": HOST, "port": port or server.port, "extra": {}}
         if server is not self.minio:
             return server.connection(port=port or server.port)
         connection = server.connection()
         connection["extra"]["endpoint_url"] = f"http://{HOST}:{port or server.port}"
-        if scenario == "s3-unlistable":
-            role = self.minio.client("sts").assume_role(
-                RoleArn="arn:aws:iam::000000000000:role/reader",
-                RoleSessionName="reader",
-                Policy=json.dumps(READ_BUT_NOT_LIST),
-            )["Credentials"]
-            connection |= {"login": role["AccessKeyId"], "password": role["SecretAccessKey"]}
-            connection["extra"]["aws_session_token"] = role["SessionToken"]
         return connection
 
     def meet(self, scenario: str, run: str, indexes: Iterable[int]) -> None:

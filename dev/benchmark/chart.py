@@ -6,8 +6,8 @@ WIDTH, LEFT, LONGEST, ROW = 820, 320, 420, 46
 COLOURS = {"official": "#b0b7c0", "this provider": "#017cee"}
 
 
-def bars(title: str, rows: list[tuple[str, float | None, float]]) -> str:
-    """Each row is a label, the official figure if there is one, and ours, in milliseconds."""
+def bars(title: str, rows: list[tuple[str, float | None, float | None]]) -> str:
+    """Each row is a label, the official figure and ours, in milliseconds."""
     scale = LONGEST / max(value or 0 for row in rows for value in row[1:])
     height = 70 + ROW * len(rows)
     parts = [

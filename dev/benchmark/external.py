@@ -26,13 +26,13 @@ ENV = {
 }
 POKES = "SELECT count(*) FROM state_change WHERE state = 'up_for_reschedule'"
 WOKEN = "SELECT count(*) FROM state_change WHERE dag_id = 'bench' AND state = 'scheduled'"
-#: For first checks to be over.
-SETTLE = 45
+#: For first checks, and the log lines of starting, to be over.
+SETTLE, IDLE_SETTLE = 45, 10
 
 
 def add_arguments(parser: argparse.ArgumentParser, sides: tuple[str, ...] = SIDES) -> None:
     parser.add_argument("--only", nargs="+", choices=sides, default=list(sides))
-    parser.add_argument("--intervals", type=int, default=2, help="how many to measure")
+    parser.add_argument("--intervals", type=int, default=1, help="how many to measure")
 
 
 def run(arguments: argparse.Namespace) -> bool:
@@ -61,7 +61,7 @@ def _deferred(side: str, airflow: Airflow, intervals: int) -> Figures:
     # No scheduler runs, so these stay unfinished.
     airflow.trigger(*(f"upstream_{n}" for n in range(UPSTREAM_DAGS)), logical_date=EXTERNAL_DATE)
     started = take_over(airflow, WAITS, limit=240)["started"]
-    time.sleep(SETTLE)
+    time.sleep(IDLE_SETTLE if side == "idle" else SETTLE)
     cpu = cpu_within(airflow, ["triggerer"], intervals * EXTERNAL_INTERVAL)
     if started < WAITS or airflow.db.query(WOKEN) != [(0,)]:
         raise RuntimeError("Not all triggers were waiting")

@@ -11,7 +11,7 @@ from dev.harness.airflow import Airflow
 from dev.harness.servers import Postgres, Redis
 
 from . import external
-from .external import SETTLE, WOKEN, cpu_within
+from .external import IDLE_SETTLE, WOKEN, cpu_within
 from .results import Figures
 from .scenarios import EXTERNAL_DATE, EXTERNAL_INTERVAL, HELPER_FILES, HELPER_TASKS
 from .triggerer import take_over
@@ -59,7 +59,7 @@ def _deferred(side: str, airflow: Airflow, redis: Redis, intervals: int) -> Figu
     client = redis.client()
     if side == "ours":
         airflow.wait(lambda: len(client.keys("pokes/*")) == WAITS, "a first poke of every wait", 300)
-    time.sleep(EXTERNAL_INTERVAL if side == "ours" else SETTLE)
+    time.sleep(EXTERNAL_INTERVAL if side == "ours" else IDLE_SETTLE)
     began = time.time()
     cpu = cpu_within(airflow, ["triggerer"], intervals * EXTERNAL_INTERVAL)
     ended = time.time()

@@ -9,17 +9,12 @@ from airflow.triggers.base import BaseEventTrigger, BaseTrigger, TriggerEvent
 
 
 class IdleTrigger(BaseTrigger):
-    def __init__(self, poke_interval: float) -> None:
-        super().__init__()
-        self.poke_interval = poke_interval
-
     def serialize(self) -> tuple[str, dict[str, Any]]:
-        return f"{__name__}.IdleTrigger", {"poke_interval": self.poke_interval}
+        return f"{__name__}.IdleTrigger", {}
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
-        while True:  # noqa: ASYNC110
-            await asyncio.sleep(self.poke_interval)
-        yield  # Airflow wants a generator.
+        await asyncio.Event().wait()
+        yield TriggerEvent(None)
 
 
 class BareWatcher(BaseEventTrigger):

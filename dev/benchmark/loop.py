@@ -21,7 +21,7 @@ from dev.harness.proxy import Proxy
 
 from .backends import Backends
 from .results import Figures, record
-from .scenarios import INTERVAL, OFFICIAL, TITLES
+from .scenarios import INTERVAL, OFFICIAL, TITLES, UNBATCHED
 
 EXTRAS = ("idle", "scale", "churn", "import")
 SCALED = ("s3-prefix", "audit")
@@ -43,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     sides.add_argument("--ours-only", action="store_true")
     sides.add_argument("--official-only", action="store_true")
     parser.add_argument("--waits", type=int, default=1000, help="the page shows only runs of 1,000")
-    parser.add_argument("--intervals", type=int, default=2, help="how many to measure")
+    parser.add_argument("--intervals", type=int, default=4, help="how many to measure")
     parser.add_argument("--limit", type=float, default=180, help="seconds for an official side to start")
 
 
@@ -51,6 +51,7 @@ def run(arguments: argparse.Namespace) -> bool:
     only, waits = arguments.only, arguments.waits
     plan = [("idle", "idle", waits)] if "idle" in only else []
     plan += [("ours", name, waits) for name in TITLES if name in only]
+    plan += [("unbatched", name, waits) for name in UNBATCHED if name in only and not arguments.ours_only]
     plan += [("ours", name, waits * 10) for name in SCALED if "scale" in only]
     if arguments.official_only:
         plan, only = [], [name for name in only if name in TITLES]
@@ -73,6 +74,7 @@ def _steady(
     backends: Backends, side: str, scenario: str, waits: int, arguments: argparse.Namespace
 ) -> Figures:
     run, server = secrets.token_hex(4), backends.server(scenario)
+    backends.seed(scenario, run)
     with ExitStack() as stack:
         proxy = stack.enter_context(Proxy(server.port)) if server else None
         connections = {scenario: backends.connection(scenario, proxy and proxy.port)}
@@ -92,8 +94,9 @@ def _steady(
         empty = ask("collect")
         ask(f"start {waits}")
         if proxy and side == "official":
-            wait_for(lambda: proxy.connections >= waits, "every wait's first check", arguments.limit)
+            wait_for(lambda: proxy.connections >= waits, "it to finish starting", arguments.limit)
         time.sleep(INTERVAL + 1)
+        ask("collect")  # starting any thousand triggers brings on a full pass, which is no cost of waiting
         first = snapshot()
         time.sleep(INTERVAL * arguments.intervals)
         last = snapshot()
@@ -107,6 +110,8 @@ def _steady(
         if proxy:
             figures["requests"] = (last["requests"] - first["requests"]) / intervals
             figures["connections"] = proxy.connections
+        if scenario == "s3-lake" and figures["requests"] < waits / 2:
+            raise RuntimeError("A listing has covered the keys")
         if side == "ours":
             # Triggers that checked nothing would be cheapest of all.
             backends.meet(scenario, run, [waits // 2])

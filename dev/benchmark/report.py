@@ -1,14 +1,17 @@
-"""Write the results into docs/performance.md, between its markers, and draw its chart."""
+"""Write the results into the manual's page on performance, between its markers, and draw its chart."""
 
+import math
 import re
 from collections.abc import Iterable, Sequence
 
 from dev.harness.environments import ROOT
 
-from . import chart, targets
-from .results import load, progress
-from .scenarios import OFFICIAL, TITLES
-from .targets import Results, figure, number
+from . import chart, latency, targets
+from .results import RUNS, Results, progress
+from .sample import figure
+from .scenarios import OFFICIAL, TITLES, UNBATCHED
+from .targets import above_idle, on_one_loop, over_idle, times_less
+from .triggerer import OFFICIAL_SHARE
 
 PAGE = ROOT / "docs" / "performance.md"
 LOOP_COLUMNS = {
@@ -17,123 +20,156 @@ LOOP_COLUMNS = {
     "connections": "Connections",
     "kib_per_wait": "KiB per wait",
     "turn_ms": "Longest turn, ms",
-    "gc_ms": "Longest garbage collection, ms",
 }
+_FEW = 10_000 // OFFICIAL_SHARE
 TRIGGERER_COLUMNS = {
     "idle/10000": "10,000 idle",
     "s3/10000": "10,000 S3",
     "audit/10000": "10,000 audit",
-    "official-s3/1000": "1,000 official S3",
-    "official-sql/1000": "1,000 official SQL",
+    f"official-s3/{_FEW}": f"{_FEW} official S3",
+    f"official-sql/{_FEW}": f"{_FEW} official SQL",
 }
 TRIGGERER_ROWS = {
     "mib": "Memory, MiB",
     "cpu_per_minute": "CPU-seconds a minute",
     "fds": "Open files of one process",
-    "takeover_s": "Time to start all triggers, s",
+    "takeover_s": "Seconds until all have started",
     "look_ups": "Connection look-ups",
-    "start_lines": "Log lines while starting",
-    "lines_per_minute": "Log lines a minute after that",
-    "wake_woken": "Tasks woken, of 5 met one by one",
-    "wake_median_s": "Their median delay, s",
+    "lines_per_minute": "Log lines a minute",
+    "wake_median_s": "Median delay of 5 met one by one, s",
     "wake_max_s": "Their longest delay, s",
-    "burst_woken": "Tasks woken, of 2,000 met at once",
-    "burst_median_s": "Their median delay, s",
+    "burst_median_s": "Median delay of 2,000 met at once, s",
     "burst_max_s": "Their longest delay, s",
-    "burst_lines": "Their log lines",
 }
-TARGET_COLUMNS = ("What", "Target", "Measured", "")
 
 
-def write() -> None:
-    """A level's tables stay as they are until it has a baseline, so a fresh checkout loses no figures."""
-    results, page = load(), PAGE.read_text()
-    if "loop/idle/idle/1000" in results:
-        page = _fill(page, "loop", _loop(results), _table(TARGET_COLUMNS, targets.loop(results)), results)
-        _draw(results)
-    if "triggerer/idle/10000" in results:
-        verdicts = _table(TARGET_COLUMNS, targets.triggerer(results))
-        page = _fill(page, "triggerer", _triggerer(results), verdicts, results)
-    if "external/idle" in results:
-        page = _fill(
-            page, "external", _external(results), _table(TARGET_COLUMNS, targets.external(results)), results
-        )
-    if "helpers/idle" in results:
-        verdicts = _table(TARGET_COLUMNS, targets.helpers(results))
-        page = _fill(page, "helpers", _helpers(results), verdicts, results)
-    if "page" in results:
-        page = _fill(page, "page", "", _table(TARGET_COLUMNS, targets.page(results)), results)
+def write(results: Results) -> None:
+    """A level's tables stay as they are until all of its runs are there, so a trial loses no figures."""
+    page = PAGE.read_text()
+    for level, (tables, needed) in LEVELS.items():
+        if all(len(results.get(name, ())) >= RUNS for name in needed):
+            start, end = f"<!-- {level} -->", f"<!-- /{level} -->"
+            text = "\n\n".join([start, *tables(results), *_failures(results, needed), end])
+            page = re.sub(f"{start}.*{end}", lambda _, text=text: text, page, flags=re.DOTALL)
+            if level == "loop":
+                _draw(results)
+        elif any(name in results for name in needed):
+            progress(f"The {level} figures are left as they were: some have fewer than {RUNS} runs")
     PAGE.write_text(page)
-    progress(f"{PAGE.relative_to(ROOT)} shows {page.count('**MISSED**')} missed targets")
 
 
-def _loop(results: Results) -> str:
-    runs = [("A trigger that only sleeps", "idle", "idle/idle/1000")]
+def _loop(results: Results) -> list[str]:
+    def figures(scenario: str, side: str, waits: int = 1000) -> list[object]:
+        return [on_one_loop(results, scenario, key, side, waits) for key in LOOP_COLUMNS]
+
+    rows = [["A trigger that only sleeps", "idle", *figures("idle", "idle")]]
     for scenario, title in TITLES.items():
-        runs.append((title, "**ours**", f"{scenario}/ours/1000"))
+        rows.append([title, "**ours**", *figures(scenario, "ours")])
         if f"loop/{scenario}/ours/10000" in results:
-            runs.append(("", "ours, 10,000 waits", f"{scenario}/ours/10000"))
+            rows.append(["", "ours, 10,000 waits", *figures(scenario, "ours", 10_000)])
+        if scenario in UNBATCHED:
+            rows.append(["", "ours, each asking alone", *figures(scenario, "unbatched")])
         if scenario in OFFICIAL:
-            runs.append(("", "official", f"{OFFICIAL[scenario]}/official/1000"))
-    rows = (
-        [title, side, *(number(figure(results, f"loop/{name}", key)) for key in LOOP_COLUMNS)]
-        for title, side, name in runs
-    )
-    return _table(["Waits", "Side", *LOOP_COLUMNS.values()], rows)
-
-
-def _triggerer(results: Results) -> str:
-    rows = (
-        [title, *(number(figure(results, f"triggerer/{name}", key)) for name in TRIGGERER_COLUMNS)]
-        for key, title in TRIGGERER_ROWS.items()
-    )
-    return _table(["", *TRIGGERER_COLUMNS.values()], rows)
-
-
-def _external(results: Results) -> str:
-    titles = {"idle": "Triggers that only sleep", "ours": "**Ours**", "official": "Official, deferred"}
-    rows = [
-        [
-            title,
-            number(figure(results, f"external/{side}", "cpu_per_interval")),
-            number(targets.above_idle(results, side)),
-        ]
-        for side, title in titles.items()
+            rows.append(["", "official", *figures(scenario, "official")])
+    ratios = [
+        [title, times_less(results, name, "cpu_ms")] for name, title in TITLES.items() if name in OFFICIAL
     ]
-    rescheduled = number(figure(results, "external/reschedule", "cpu_per_interval"))
-    rows.append(["Official, in reschedule mode (scaled up from 20 waits)", "-", rescheduled])
-    return _table(["1,000 waits", "CPU-seconds a minute", "Above idle"], rows)
+    return [
+        _table(["Waits", "The official trigger's CPU over ours"], ratios),
+        _table(["Waits", "Side", *LOOP_COLUMNS.values()], rows),
+    ]
 
 
-def _helpers(results: Results) -> str:
+def _triggerer(results: Results) -> list[str]:
+    rows = []
+    for key, title in TRIGGERER_ROWS.items():
+        rows.append([title, *(figure(results, f"triggerer/{name}", key) for name in TRIGGERER_COLUMNS)])
+        if key in targets.NAMES:
+            ratios = (over_idle(results, name, key) if "10000" in name else "-" for name in TRIGGERER_COLUMNS)
+            rows.append(["Over that of idle triggers", *ratios])
+    return [_table(["", *TRIGGERER_COLUMNS.values()], rows)]
+
+
+def _latency(results: Results) -> list[str]:
+    rows = (
+        [title, *(figure(results, f"latency/{side}", key) for key in ("mean_s", "longest_s"))]
+        for side, title in latency.SIDES.items()
+    )
+    return [_table(["The wait", "Mean, s", "Longest, s"], rows)]
+
+
+def _external(results: Results) -> list[str]:
+    def cpu(side: str) -> object:
+        return figure(results, f"external/{side}", "cpu_per_interval")
+
+    rows = [
+        ["Triggers that only sleep", cpu("idle"), "-"],
+        ["**Ours**", cpu("ours"), above_idle(results, "external", "ours")],
+        ["Official, deferred", cpu("official"), above_idle(results, "external", "official")],
+        ["Official, in reschedule mode (scaled up from 20 waits)", "-", cpu("reschedule")],
+    ]
+    return [_table(["1,000 waits", "CPU-seconds a minute", "Above idle"], rows)]
+
+
+def _helpers(results: Results) -> list[str]:
     rows = {
-        "CPU of a poke in a helper, ms": 1000 * targets.cpu_per_helper_poke(results),
-        "CPU of a poke in reschedule mode, ms": 1000 * figure(results, "helpers/reschedule", "cpu_per_poke"),
+        "CPU of a poke in a helper, ms": targets.cpu_per_helper_poke(results) * 1000,
+        "CPU of a poke in reschedule mode, ms": figure(results, "helpers/reschedule", "cpu_per_poke") * 1000,
+        "Memory above idle, MiB": above_idle(results, "helpers", "ours", "mib"),
+        "Pokes a minute": figure(results, "helpers/ours", "pokes_per_interval"),
         "Longest time between two pokes of a wait, s": figure(results, "helpers/ours", "longest_gap_s"),
     }
-    return _table(["", "Measured"], ([title, number(value)] for title, value in rows.items()))
+    return [_table(["", "Measured"], rows.items())]
+
+
+def _page(results: Results) -> list[str]:
+    figures = [figure(results, "page", key) for key in ("median_s", "longest_s")]
+    return [_table(["Median of five loads, s", "Longest of five, s"], [figures])]
+
+
+def _arrivals(results: Results) -> list[str]:
+    titles = {"files": "Our watcher on files", "bare": "A trigger that does no work"}
+    rows = (
+        [title, figure(results, f"arrivals/{side}", "stored_per_second")] for side, title in titles.items()
+    )
+    return [_table(["", "Asset events stored a second"], rows)]
+
+
+_LOOP_RUNS = [
+    "idle/idle",
+    *(f"{name}/ours" for name in TITLES),
+    *(f"{name}/official" for name in dict.fromkeys(OFFICIAL.values())),
+    *(f"{name}/unbatched" for name in UNBATCHED),
+]
+#: What makes each level's tables, and the results that they need.
+LEVELS = {
+    "loop": (_loop, [f"loop/{name}/1000" for name in _LOOP_RUNS]),
+    "triggerer": (_triggerer, [f"triggerer/{name}" for name in TRIGGERER_COLUMNS]),
+    "latency": (_latency, [f"latency/{side}" for side in latency.SIDES]),
+    "external": (_external, [f"external/{side}" for side in ("idle", "ours", "official", "reschedule")]),
+    "helpers": (_helpers, [f"helpers/{side}" for side in ("idle", "ours", "reschedule")]),
+    "page": (_page, ["page"]),
+    "arrivals": (_arrivals, ["arrivals/bare", "arrivals/files"]),
+}
+
+
+def _failures(results: Results, names: Iterable[str]) -> list[str]:
+    failures = {name: run["failed"] for name in names for run in results[name] if "failed" in run}
+    return [f"`{name}` gave no figures: {text.splitlines()[0]}" for name, text in failures.items()]
 
 
 def _draw(results: Results) -> None:
+    def cpu(scenario: str, side: str) -> float | None:
+        median = on_one_loop(results, scenario, "cpu_ms", side).median
+        return None if math.isnan(median) else median
+
     rows = [
-        (title, results.get(f"loop/{OFFICIAL.get(scenario)}/official/1000", {}).get("cpu_ms"), ours)
-        for scenario, title in TITLES.items()
-        if (ours := results.get(f"loop/{scenario}/ours/1000", {}).get("cpu_ms"))
+        (title, cpu(name, "official"), cpu(name, "ours"))
+        for name, title in TITLES.items()
+        if name in OFFICIAL
     ]
-    if rows:
-        PAGE.with_suffix(".svg").write_text(chart.bars("CPU for 1,000 waits, per 5 s interval", rows))
+    PAGE.with_suffix(".svg").write_text(chart.bars("CPU for 1,000 waits, per 5 s interval", rows))
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
-
-
-def _fill(page: str, level: str, figures: str, verdicts: str, results: Results) -> str:
-    failures = [
-        f"`{name}` gave no figures: {result['failed'].splitlines()[0]}"
-        for name, result in results.items()
-        if name.startswith(level) and "failed" in result
-    ]
-    start, end = f"<!-- {level} -->", f"<!-- /{level} -->"
-    text = "\n\n".join(filter(None, [start, figures, *failures, verdicts, end]))
-    return re.sub(f"{start}.*{end}", lambda _: text, page, flags=re.DOTALL)
+def _table(header: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
+    return "\n".join(f"| {' | '.join(map(str, row))} |" for row in [header, ["---"] * len(header), *rows])

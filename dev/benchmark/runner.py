@@ -14,16 +14,22 @@ from typing import Any
 
 import psutil
 
+from airflow_deferral_provider._watcher.group import COALESCE
+
 
 class TimedLoop(asyncio.SelectorEventLoop):
     """Times its turns in CPU, which other processes do not inflate as they do the clock."""
 
-    longest_turn = 0.0
+    longest_turn = _ended = 0.0
+
+    def run_forever(self) -> None:
+        self._ended = time.thread_time()
+        super().run_forever()
 
     def _run_once(self) -> None:
-        start = time.thread_time()
         super()._run_once()
-        self.longest_turn = max(self.longest_turn, time.thread_time() - start)
+        began, self._ended = self._ended, time.thread_time()
+        self.longest_turn = max(self.longest_turn, self._ended - began)
 
 
 class Collections:
@@ -42,6 +48,10 @@ class Runner:
     def __init__(self, side: str, scenario: str, run: str, waits: str) -> None:
         from .triggers import build
 
+        if side == "unbatched":
+            from airflow_deferral_provider.sources._object_storage import ObjectStorageSource
+
+            ObjectStorageSource.batch_key = lambda *_: None
         triggers = (build(side, scenario, run, index) for index in range(int(waits)))
         self.stored = [(type(trigger), json.dumps(trigger.serialize()[1])) for trigger in triggers]
         self.loop = TimedLoop()
@@ -51,6 +61,8 @@ class Runner:
         self.events: list[Any] = []
 
     async def start(self, count: int) -> None:
+        # So that their first checks fall in one batch, and every run learns the same about a bucket.
+        await asyncio.sleep(COALESCE - self.loop.time() % COALESCE)
         for kind, arguments in self.stored[len(self.tasks) : count]:
             self.tasks.append(asyncio.create_task(self._follow(kind(**json.loads(arguments)))))
 

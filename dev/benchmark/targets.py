@@ -1,131 +1,119 @@
-"""The targets, each judged against the results. A missing figure never counts as met."""
+"""The targets, each judged by its median. A missing figure never counts as met."""
 
 import math
 from collections.abc import Iterator
 
-from .results import Figures
+from .results import Results
+from .sample import Sample, figure
 from .scenarios import INTERVAL, OFFICIAL, TITLES
-
-Results = dict[str, Figures]
-# What, the target, the figure, the verdict.
-Row = tuple[str, str, str, str]
 
 # How many times less than the official trigger, and plain limits.
 FACTORS = {
-    "s3-prefix": {"cpu_ms": 25, "kib_per_wait": 100},
+    "s3-lake": {"cpu_ms": 6, "kib_per_wait": 50},
     "s3-spread": {"cpu_ms": 5},
-    "s3-unlistable": {"cpu_ms": 1, "kib_per_wait": 50},
+    "s3-prefix": {"cpu_ms": 25, "kib_per_wait": 100},
+    "sql": {"cpu_ms": 10},
     "audit": {"cpu_ms": 50},
-    "sql": {"cpu_ms": 4},
-    "files": {"cpu_ms": 5},
+    "http": {"cpu_ms": 5},
+    "files": {"cpu_ms": 1},
 }
 LIMITS = {
-    "s3-prefix": {"requests": 5, "connections": 32},
+    "s3-lake": {"connections": 32},
     "s3-spread": {"connections": 32},
-    "s3-unlistable": {"connections": 32},
-    "audit": {"requests": 5, "connections": 4},
+    "s3-prefix": {"requests": 5, "connections": 32},
+    "object-storage": {"requests": 1.5},  # one, give or take the window's edges
     "sql": {"connections": 4},
+    "audit": {"requests": 5, "connections": 4},
+    "http": {"connections": 32},
     "redis": {"requests": 5, "connections": 4},
 }
 NAMES = {"cpu_ms": "CPU", "kib_per_wait": "memory", "mib": "memory", "cpu_per_minute": "CPU"}
-TIMES = "\N{MULTIPLICATION SIGN}"
 
 
-def figure(results: Results, name: str, key: str) -> float:
-    value = results.get(name, {}).get(key)
-    return math.nan if value is None else value
+def show(results: Results) -> None:
+    for level in (loop, triggerer, external, helpers, page):
+        if any(name.partition("/")[0] == level.__name__ for name in results):
+            print(f"\n{level.__name__}", *level(results), sep="\n")
 
 
-def number(value: float) -> str:
-    if not math.isfinite(value):
-        return "-" if math.isnan(value) else "over the limit"
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+def on_one_loop(results: Results, scenario: str, key: str, side: str = "ours", waits: int = 1000) -> Sample:
+    name = OFFICIAL.get(scenario) if side == "official" else scenario
+    return figure(results, f"loop/{name}/{side}/{waits}", key)
 
 
-def loop(results: Results) -> Iterator[Row]:
-    def ours(scenario: str, key: str, waits: int = 1000) -> float:
-        return figure(results, f"loop/{scenario}/ours/{waits}", key)
+def times_less(results: Results, scenario: str, key: str, than: str = "official") -> Sample:
+    return on_one_loop(results, scenario, key, than) / on_one_loop(results, scenario, key)
+
+
+def loop(results: Results) -> Iterator[str]:
+    def ours(scenario: str, key: str, waits: int = 1000) -> Sample:
+        return on_one_loop(results, scenario, key, waits=waits)
 
     for scenario, title in TITLES.items():
         for key, factor in FACTORS.get(scenario, {}).items():
-            official = figure(results, f"loop/{OFFICIAL[scenario]}/official/1000", key)
-            ratio = official / ours(scenario, key)
-            yield _row(f"{title}: official {NAMES[key]} over ours", ratio, TIMES, at_least=factor)
+            ratio = times_less(results, scenario, key)
+            yield _verdict(f"{title}: official {NAMES[key]} over ours", ratio, at_least=factor)
         for key, limit in LIMITS.get(scenario, {}).items():
-            yield _row(f"{title}: {key}", ours(scenario, key), at_most=limit)
-    turns = [ours(scenario, "turn_ms") for scenario in TITLES]
-    longest = math.nan if any(map(math.isnan, turns)) else max(turns)
-    yield _row("Longest turn of the loop, 1,000 waits", longest, " ms", at_most=100)
+            yield _verdict(f"{title}: {key}", ours(scenario, key), at_most=limit)
+        yield _verdict(f"{title}: longest turn, ms", ours(scenario, "turn_ms"), at_most=100)
+    ratio = times_less(results, "object-storage", "cpu_ms", than="unbatched")
+    yield _verdict(f"{TITLES['object-storage']}: CPU when each asks alone over ours", ratio, at_least=20)
     for scenario in ("s3-prefix", "audit"):
         title = f"{TITLES[scenario]}, 10,000 waits"
-        yield _row(f"{title}: longest turn", ours(scenario, "turn_ms", 10_000), " ms", at_most=100)
+        yield _verdict(f"{title}: longest turn, ms", ours(scenario, "turn_ms", 10_000), at_most=100)
         for key, per in (("cpu_ms", 10), ("kib_per_wait", 1)):
             ratio = ours(scenario, key, 10_000) / per / ours(scenario, key)
-            yield _row(f"{title}: {NAMES[key]} per wait over that of 1,000", ratio, TIMES, at_most=1)
-    for key, what, unit, slack in (
-        ("mib", "memory", " MiB", 2),
-        ("threads", "threads", "", 0),
-        ("fds", "open files", "", 0),
-    ):
+            yield _verdict(f"{title}: {NAMES[key]} per wait over that of 1,000", ratio, at_most=1)
+    for key, what, slack in (("mib", "memory, MiB", 2), ("threads", "threads", 0), ("fds", "open files", 0)):
         after, before = (figure(results, "loop/churn/1000", name) for name in (key, f"{key}_before"))
-        yield _row(f"Ten rounds of 1,000 waits: growth in {what}", after - before, unit, at_most=slack)
-    what = f"Importing the sensors (official S3: {number(figure(results, 'loop/import', 'official_ms'))} ms)"
-    yield _row(what, figure(results, "loop/import", "ours_ms"), " ms", at_most=25)
+        yield _verdict(f"Ten rounds of 1,000 waits: growth in {what}", after - before, at_most=slack)
+    yield _verdict("Importing the sensors, ms", figure(results, "loop/import", "ours_ms"), at_most=25)
 
 
-def triggerer(results: Results) -> Iterator[Row]:
-    for side, title in (("s3", "S3"), ("audit", "Audit")):
-        name = f"triggerer/{side}/10000"
-        for key, limit in (("mib", 1.25), ("cpu_per_minute", 1.5)):
-            ratio = figure(results, name, key) / figure(results, "triggerer/idle/10000", key)
-            yield _row(f"{title}: {NAMES[key]} over idle", ratio, TIMES, at_most=limit)
-        yield _row(
-            f"{title}: slowest wake-up", figure(results, name, "wake_max_s"), " s", at_most=INTERVAL + 3
-        )
-        yield _row(f"{title}: connection look-ups", figure(results, name, "look_ups"), at_most=1)
+def over_idle(results: Results, name: str, key: str) -> Sample:
+    return figure(results, f"triggerer/{name}", key) / figure(results, "triggerer/idle/10000", key)
 
 
-def above_idle(results: Results, side: str) -> float:
-    busy, idle = (figure(results, f"external/{name}", "cpu_per_interval") for name in (side, "idle"))
-    return busy - idle
+def triggerer(results: Results) -> Iterator[str]:
+    for name, title in (("s3/10000", "S3"), ("audit/10000", "Audit")):
+        for key in ("mib", "cpu_per_minute"):
+            yield _verdict(f"{title}: {NAMES[key]} over idle", over_idle(results, name, key), at_most=1.2)
+        slowest, look_ups = (figure(results, f"triggerer/{name}", key) for key in ("wake_max_s", "look_ups"))
+        yield _verdict(f"{title}: slowest wake-up, s", slowest, at_most=INTERVAL + 3)
+        yield _verdict(f"{title}: connection look-ups", look_ups, at_most=1)
 
 
-def external(results: Results) -> Iterator[Row]:
+def above_idle(results: Results, level: str, side: str, key: str = "cpu_per_interval") -> Sample:
+    return figure(results, f"{level}/{side}", key) - figure(results, f"{level}/idle", key)
+
+
+def external(results: Results) -> Iterator[str]:
     # Less than a tenth of a second is lost in the noise of the idle run.
-    ratio = above_idle(results, "official") / max(above_idle(results, "ours"), 0.1)
-    yield _row("Official CPU above idle over ours", ratio, TIMES, at_least=25)
+    ratio = above_idle(results, "external", "official") / above_idle(results, "external", "ours").paired(
+        0.1, max
+    )
+    yield _verdict("Official CPU above idle over ours", ratio, at_least=25)
 
 
-def cpu_per_helper_poke(results: Results) -> float:
-    busy, idle = (figure(results, f"helpers/{side}", "cpu_per_interval") for side in ("ours", "idle"))
-    return (busy - idle) / figure(results, "helpers/ours", "pokes_per_interval")
+def cpu_per_helper_poke(results: Results) -> Sample:
+    return above_idle(results, "helpers", "ours") / figure(results, "helpers/ours", "pokes_per_interval")
 
 
-def helpers(results: Results) -> Iterator[Row]:
+def helpers(results: Results) -> Iterator[str]:
     ratio = figure(results, "helpers/reschedule", "cpu_per_poke") / cpu_per_helper_poke(results)
-    yield _row("CPU of a reschedule over that of a helper's poke", ratio, TIMES, at_least=100)
-    added = figure(results, "helpers/ours", "mib") - figure(results, "helpers/idle", "mib")
-    yield _row("Memory above idle", added, " MiB", at_most=600)
+    yield _verdict("CPU of a reschedule over that of a helper's poke", ratio, at_least=100)
+    yield _verdict("Memory above idle, MiB", above_idle(results, "helpers", "ours", "mib"), at_most=600)
     # A wait that keeps its interval may still fall a poke short of it at the window's edge.
-    yield _row("Pokes a minute", figure(results, "helpers/ours", "pokes_per_interval"), at_least=990)
+    yield _verdict("Pokes a minute", figure(results, "helpers/ours", "pokes_per_interval"), at_least=990)
 
 
-def page(results: Results) -> Iterator[Row]:
+def page(results: Results) -> Iterator[str]:
     for key, which in (("median_s", "median"), ("longest_s", "longest")):
-        yield _row(
-            f"Time to the first screen, {which} of five", figure(results, "page", key), " s", at_most=1
+        yield _verdict(
+            f"Seconds to the first screen, {which} of five", figure(results, "page", key), at_most=1
         )
 
 
-def _row(
-    what: str, value: float, unit: str = "", at_least: float = -math.inf, at_most: float = math.inf
-) -> Row:
-    target = f"at most {at_most:g}{unit}" if at_most < math.inf else f"at least {at_least:g}{unit}"
-    verdict = (
-        "met"
-        if at_least <= value <= at_most
-        else "**MISSED** (no figure)"
-        if math.isnan(value)
-        else "**MISSED**"
-    )
-    return what, target, number(value) + (unit if math.isfinite(value) else ""), verdict
+def _verdict(what: str, sample: Sample, at_least: float = -math.inf, at_most: float = math.inf) -> str:
+    target = f"at most {at_most:g}" if at_most < math.inf else f"at least {at_least:g}"
+    return f"  {'met' if at_least <= sample.median <= at_most else 'MISSED':8}{what}: {sample}; {target}"

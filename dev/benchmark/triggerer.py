@@ -2,16 +2,18 @@
 
 import argparse
 import json
+import math
 import secrets
 import statistics
 import sys
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 
 from dev.harness.airflow import Airflow
 from dev.harness.environments import ROOT
+from dev.harness.proxy import Proxy
 
 from .backends import Backends
 from .results import Figures, progress, record
@@ -25,6 +27,8 @@ SIDES = {
     "official-sql": ("official", "sql"),
 }
 SAMPLES = 5
+#: The official sides get this many times fewer waits, or they would take many minutes to start.
+OFFICIAL_SHARE = 50
 WOKEN = "SELECT map_index, extract(epoch FROM at)::float FROM state_change WHERE state = 'scheduled'"
 EVENTS = "SELECT map_index, next_kwargs::text FROM task_instance WHERE state <> 'deferred'"
 LOOK_UPS = "SELECT seq_scan + idx_scan FROM pg_stat_user_tables WHERE relname = 'connection'"
@@ -32,9 +36,9 @@ LOOK_UPS = "SELECT seq_scan + idx_scan FROM pg_stat_user_tables WHERE relname = 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--only", nargs="+", choices=SIDES, default=list(SIDES))
-    parser.add_argument("--waits", type=int, default=10_000, help="the official sides get a tenth")
+    parser.add_argument("--waits", type=int, default=10_000, help="the official sides get a fiftieth")
     parser.add_argument("--window", type=float, default=30, help="seconds to measure")
-    parser.add_argument("--limit", type=float, default=60, help="seconds for each step of an official side")
+    parser.add_argument("--limit", type=float, default=120, help="seconds for each step of an official side")
 
 
 def run(arguments: argparse.Namespace) -> bool:
@@ -42,7 +46,7 @@ def run(arguments: argparse.Namespace) -> bool:
     with Backends() as backends:
         for name in arguments.only:
             side, scenario = SIDES[name]
-            waits = arguments.waits // 10 if side == "official" else arguments.waits
+            waits = arguments.waits // OFFICIAL_SHARE if side == "official" else arguments.waits
             measure = partial(_measure, backends, side, scenario, waits, arguments)
             passed.append(record(f"triggerer/{name}/{waits}", measure, ours=side != "official"))
     return all(passed)
@@ -57,9 +61,14 @@ def _measure(
         "AIRFLOW__TRIGGERER__CAPACITY": str(waits),
         "AIRFLOW__TRIGGERER__MAX_TRIGGER_TO_SELECT_PER_LOOP": str(waits),
     }
-    with Airflow(backends.postgres, [Path(__file__).with_name("dag.py")], env=env) as airflow:
+    with ExitStack() as stack:
+        airflow = stack.enter_context(
+            Airflow(backends.postgres, [Path(__file__).with_name("dag.py")], env=env)
+        )
+        # An official trigger has started once it has connected, which is long after Airflow has begun it.
+        proxy = stack.enter_context(Proxy(backends.server(scenario).port)) if side == "official" else None
         airflow.cli(["dags", "reserialize"], ["dags", "trigger", "bench"])
-        connection = json.dumps(backends.connection(scenario))
+        connection = json.dumps(backends.connection(scenario, proxy and proxy.port))
         command = [sys.executable, "-m", "dev.benchmark.deferring", side, scenario, run, waits, connection]
         airflow.process("deferring", command).finish()
 
@@ -75,7 +84,7 @@ def _measure(
             woken = dict(airflow.db.query(WOKEN))
             return [woken[index] - at if index in woken else None for index, at in met.items()]
 
-        figures = take_over(airflow, waits, limit)
+        figures = take_over(airflow, waits, limit, proxy)
         progress(f"  {figures['started']} triggers have started")
         time.sleep(2 * INTERVAL)
         figures |= _window(airflow, arguments.window)
@@ -88,16 +97,14 @@ def _measure(
         samples, burst = range(waits - SAMPLES, waits), range(waits // 5)
         figures |= _delays("wake", meet(samples, pause=INTERVAL / SAMPLES))
         if side == "ours":
-            lines = _log_lines(airflow)
             figures |= _delays("burst", meet(burst))
-            figures["burst_lines"] = _log_lines(airflow) - lines
             for index, event in airflow.db.query(EVENTS):
                 if '"found"' not in event or not (index in samples or index in burst):
                     raise RuntimeError(f"Wait {index} ended with {event[:500]}")
         return figures
 
 
-def take_over(airflow: Airflow, waits: int, limit: float) -> Figures:
+def take_over(airflow: Airflow, waits: int, limit: float, proxy: Proxy | None = None) -> Figures:
     scans = airflow.db.query(LOOK_UPS)[0][0]
     airflow.start("triggerer")
     began, started = time.monotonic(), 0
@@ -105,8 +112,8 @@ def take_over(airflow: Airflow, waits: int, limit: float) -> Figures:
     while started < waits and time.monotonic() - began < limit:
         time.sleep(2)
         airflow.processes["triggerer"].assert_running()
-        started = len(_trigger_logs(airflow))
-    took = time.monotonic() - began if started == waits else None
+        started = min(proxy.connections, waits) if proxy else len(_trigger_logs(airflow))
+    took = time.monotonic() - began if started == waits else math.inf
     return {"started": started, "takeover_s": took, "scans_before": scans}
 
 
@@ -123,17 +130,14 @@ def _window(airflow: Airflow, seconds: float) -> Figures:
         # The proportional size counts once what the supervisor and its child share.
         "mib": sum(process.memory_full_info().pss for process in processes) / 2**20,
         "fds": max(process.num_fds() for process in processes),
-        "start_lines": lines,
         "lines_per_minute": (_log_lines(airflow) - lines) * 60 / seconds,
     }
 
 
 def _delays(name: str, delays: list[float | None]) -> Figures:
     """A task that never woke counts as later than all that did."""
-    ordered = sorted(float("inf") if delay is None else delay for delay in delays)
+    ordered = sorted(math.inf if delay is None else delay for delay in delays)
     return {
-        f"{name}_met": len(delays),
-        f"{name}_woken": len(delays) - delays.count(None),
         f"{name}_median_s": statistics.median(ordered),
         f"{name}_max_s": ordered[-1],
     }

@@ -14,20 +14,21 @@ MIXED = ("s3-prefix", "audit", "sql", "redis", "files")
 
 
 def build(side: str, scenario: str, run: str, index: int) -> BaseTrigger:
+    if side == "idle":
+        return IdleTrigger()
     if scenario == "external":
         return _on_another_dag(side, index)
     if scenario == "helpers":
-        return IdleTrigger(EXTERNAL_INTERVAL) if side == "idle" else _in_a_helper(index)
-    if side == "idle":
-        return IdleTrigger(INTERVAL)
+        return _in_a_helper(index)
     if scenario == "mixed":
         scenario = MIXED[index % len(MIXED)]
-    builder = _ours if side == "ours" else _official
+    builder = _official if side == "official" else _ours
     return builder(scenario, scenario.replace("-", "_"), target(scenario, run, index))
 
 
 def _ours(scenario: str, conn_id: str, name: str) -> BaseTrigger:
     from airflow_deferral_provider import sensors, triggers
+    from airflow_deferral_provider.sources._file import view
 
     if scenario == "audit":
         kind = triggers.AuditTableTrigger
@@ -39,6 +40,12 @@ def _ours(scenario: str, conn_id: str, name: str) -> BaseTrigger:
     elif scenario == "redis":
         kind = triggers.RedisKeyTrigger
         sensor = sensors.RedisKeySensor(task_id="x", redis_conn_id=conn_id, key=name)
+    elif scenario == "http":
+        kind = triggers.HttpTrigger
+        sensor = sensors.HttpSensor(task_id="x", http_conn_id=conn_id, endpoint=f"http/{name}")
+    elif scenario == "object-storage":
+        kind = triggers.ObjectStorageTrigger
+        sensor = sensors.ObjectStorageSensor(task_id="x", conn_id=conn_id, path=f"s3://{scenario}/{name}")
     elif scenario == "files":
         kind = triggers.FileTrigger
         sensor = sensors.FileSensor(task_id="x", fs_conn_id=conn_id, filepath=_path(name))
@@ -46,7 +53,8 @@ def _ours(scenario: str, conn_id: str, name: str) -> BaseTrigger:
         kind = triggers.S3KeyTrigger
         sensor = sensors.S3KeySensor(task_id="x", aws_conn_id=conn_id, bucket_name=scenario, bucket_key=name)
     condition = sensor.condition()
-    condition.pop("view", None)  # no worker has said which folder it saw
+    if scenario == "files":  # as its worker would have said
+        condition["view"] = view.describe(_path(name))
     return kind(condition=condition, poke_interval=INTERVAL)
 
 
@@ -55,6 +63,10 @@ def _official(scenario: str, conn_id: str, name: str) -> BaseTrigger:
         from airflow.providers.common.sql.triggers.sql import SqlSensorTrigger
 
         return SqlSensorTrigger(sql=_sql(name), conn_id=conn_id, poke_interval=INTERVAL)
+    if scenario == "http":
+        from airflow.providers.http.triggers.http import HttpSensorTrigger
+
+        return HttpSensorTrigger(f"http/{name}", http_conn_id=conn_id, poke_interval=INTERVAL)
     if scenario == "files":
         from airflow.providers.standard.triggers.file import FileTrigger
 
@@ -75,8 +87,6 @@ def _on_another_dag(side: str, index: int) -> BaseTrigger:
         "external_task_ids": [f"task_{task}"],
         "allowed_states": ["success"],
     }
-    if side == "idle":
-        return IdleTrigger(EXTERNAL_INTERVAL)
     if side == "official":
         return WorkflowTrigger(**awaited, logical_dates=[EXTERNAL_DATE], poke_interval=EXTERNAL_INTERVAL)
     sensor = sensors.ExternalTaskSensor(task_id="x", **awaited)
