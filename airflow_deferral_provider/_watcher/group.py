@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import hashlib
 import json
 import math
-from collections.abc import Callable, Hashable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, Generic
 
@@ -16,7 +17,7 @@ from airflow_deferral_provider._watcher.lanes import Lane, Lanes
 from airflow_deferral_provider._watcher.schedule import Entry, Schedule, next_on_grid
 from airflow_deferral_provider._watcher.time_limit import TimeLimit
 from airflow_deferral_provider._watcher.topics import Topics
-from airflow_deferral_provider._watcher.wait import OutcomeT, Wait
+from airflow_deferral_provider._watcher.wait import Interval, OutcomeT, Wait
 
 #: First checks are gathered for this long.
 COALESCE = 0.25
@@ -42,7 +43,7 @@ class Group(Generic[OutcomeT]):
         self._on_end = on_end
         self._now = asyncio.get_running_loop().time
         #: Each entry is in exactly one place: the schedule, the lanes, or a check in flight.
-        self.entries: dict[str, Entry[OutcomeT]] = {}
+        self.entries: dict[bytes, Entry[OutcomeT]] = {}
         self._schedule = Schedule[OutcomeT]()
         #: Batches that are due. One waits there only while another is being checked.
         self._lanes = Lanes[list[Entry[OutcomeT]]]()
@@ -58,8 +59,20 @@ class Group(Generic[OutcomeT]):
         self._last_left = self._now()
         self._clock_offset = wall_clock() - self._now()
 
-    def join(self, condition: dict[str, Any], wait: Wait[OutcomeT], likely_slow: bool) -> Entry[OutcomeT]:
-        key = json.dumps(condition, sort_keys=True, default=id)  # an asset watcher's holds a function
+    @contextmanager
+    def watch(
+        self, condition: dict[str, Any], interval: Interval, likely_slow: bool
+    ) -> Iterator[Wait[OutcomeT]]:
+        wait: Wait[OutcomeT] = Wait(interval)
+        entry = self._join(condition, wait, likely_slow)
+        try:
+            yield wait
+        finally:
+            self._leave(entry, wait)
+
+    def _join(self, condition: dict[str, Any], wait: Wait[OutcomeT], likely_slow: bool) -> Entry[OutcomeT]:
+        text = json.dumps(condition, sort_keys=True, default=id)  # an asset watcher's holds a function
+        key = hashlib.blake2b(text.encode(), digest_size=16).digest()
         soon = next_on_grid(self._now(), COALESCE)
         if (entry := self.entries.get(key)) is None:
             lane, topic = self.backend.lane(condition), self.backend.topic(condition)
@@ -74,7 +87,7 @@ class Group(Generic[OutcomeT]):
         wait.hasten = partial(self._ask_again, entry)
         return entry
 
-    def leave(self, entry: Entry[OutcomeT], wait: Wait[OutcomeT]) -> None:
+    def _leave(self, entry: Entry[OutcomeT], wait: Wait[OutcomeT]) -> None:
         entry.waits.remove(wait)
         entry.waits_have_changed()
         wait.hasten = None

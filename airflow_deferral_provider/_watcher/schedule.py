@@ -23,7 +23,7 @@ class Entry(Generic[OutcomeT]):
         *("lane", "took", "topic", "waits"),
     )
 
-    def __init__(self, key: str, condition: dict[str, Any], lane: Hashable, topic: Hashable | None) -> None:
+    def __init__(self, key: bytes, condition: dict[str, Any], lane: Hashable, topic: Hashable | None) -> None:
         self.key = key
         self.lane = lane
         self.topic = topic

@@ -5,8 +5,8 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import time
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -31,7 +31,6 @@ class Watcher:
             _watchers[loop] = Watcher()
         return _watchers[loop]
 
-    @contextmanager
     def watch(
         self,
         group_key: Hashable,
@@ -39,15 +38,10 @@ class Watcher:
         condition: dict[str, Any],
         interval: Interval,
         likely_slow: bool = False,
-    ) -> Iterator[Wait[OutcomeT]]:
+    ) -> AbstractContextManager[Wait[OutcomeT]]:
         """Have a condition checked at least once in each interval while the block runs."""
         group = self.groups.get(group_key) or self._start(group_key, make_backend())
-        wait = Wait[OutcomeT](interval)
-        entry = group.join(condition, wait, likely_slow)
-        try:
-            yield wait
-        finally:
-            group.leave(entry, wait)
+        return group.watch(condition, interval, likely_slow)
 
     def _start(self, key: Hashable, backend: Backend[OutcomeT]) -> Group[OutcomeT]:
         group = self.groups[key] = Group(backend, self._wall_clock, on_end=lambda: self.groups.pop(key))

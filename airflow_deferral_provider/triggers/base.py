@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import asyncio
+import sys
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any, ClassVar
@@ -43,7 +44,8 @@ class ConditionTrigger(BaseTrigger):
         **plan: Any,
     ) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.condition = dict(condition)
+        # Thousands of conditions then share one copy of each name.
+        self.condition = {sys.intern(str(name)): value for name, value in condition.items()}
         self.digest = self.condition.pop(DIGEST_KEY, None)
         self.told = self.condition.pop(TOLD_KEY, None)
         self.request_timeout = request_timeout

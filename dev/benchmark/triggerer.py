@@ -11,6 +11,8 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 
+import psutil
+
 from dev.harness.airflow import Airflow
 from dev.harness.environments import ROOT
 from dev.harness.proxy import Proxy
@@ -112,7 +114,10 @@ def take_over(airflow: Airflow, waits: int, limit: float, proxy: Proxy | None = 
     while started < waits and time.monotonic() - began < limit:
         time.sleep(2)
         airflow.processes["triggerer"].assert_running()
-        started = min(proxy.connections, waits) if proxy else len(_trigger_logs(airflow))
+        if proxy:
+            started = min(proxy.connections, waits)
+        elif _open_files(airflow) >= waits:  # which is far cheaper to count
+            started = len(_trigger_logs(airflow))
     took = time.monotonic() - began if started == waits else math.inf
     return {"started": started, "takeover_s": took, "scans_before": scans}
 
@@ -129,7 +134,7 @@ def _window(airflow: Airflow, seconds: float) -> Figures:
         "cpu_per_minute": (cpu() - before) * 60 / seconds,
         # The proportional size counts once what the supervisor and its child share.
         "mib": sum(process.memory_full_info().pss for process in processes) / 2**20,
-        "fds": max(process.num_fds() for process in processes),
+        "fds": _open_files(airflow),
         "lines_per_minute": (_log_lines(airflow) - lines) * 60 / seconds,
     }
 
@@ -141,6 +146,14 @@ def _delays(name: str, delays: list[float | None]) -> Figures:
         f"{name}_median_s": statistics.median(ordered),
         f"{name}_max_s": ordered[-1],
     }
+
+
+def _open_files(airflow: Airflow) -> int:
+    counts = [0]
+    for process in airflow.processes["triggerer"].tree():
+        with suppress(psutil.NoSuchProcess):
+            counts.append(process.num_fds())
+    return max(counts)
 
 
 def _trigger_logs(airflow: Airflow) -> list[Path]:
