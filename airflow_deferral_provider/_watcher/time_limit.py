@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from contextvars import Context
 
 
 class TimeLimit:
@@ -32,7 +33,8 @@ class TimeLimit:
         self._is_armed = bool(self._running)
         if self._is_armed:
             first = next(iter(self._running.values()))
-            asyncio.get_running_loop().call_at(first, self._expire, first)
+            # In its caller's context, the timer would keep that check's conditions alive.
+            asyncio.get_running_loop().call_at(first, self._expire, first, context=Context())
 
     def _expire(self, moment: float) -> None:
         now = max(moment, asyncio.get_running_loop().time())  # a timer may fire a little early
