@@ -6,9 +6,15 @@ import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
-from aiohttp import web
+import aiohttp
+from aiohttp import http_writer, web
 
 from .process import HOST
+
+# Older aiohttp writes all headers through one static buffer. This server runs in a thread beside the client
+# under test, which would now and then send the server's status line as its request.
+if aiohttp.__version__.startswith(("3.11.", "3.12.")):
+    http_writer._serialize_headers = http_writer._py_serialize_headers
 
 
 class Request(NamedTuple):
