@@ -80,13 +80,10 @@ class S3Source(Source):
             return len(keys) == 1 and seen[keys[0][0]][keys[0][1]] is None
 
         # That is nearly every answer, and it takes no sums.
-        results: list[Answer | Exception] = [Matches.NONE] * len(conditions)
-        if rest := [n for n, condition in enumerate(conditions) if not is_one_missing_key(condition)]:
-            for n, result in zip(
-                rest, await self.for_each(conclude, [conditions[n] for n in rest]), strict=True
-            ):
-                results[n] = result
-        return results
+        missing = [is_one_missing_key(condition) for condition in conditions]
+        rest = [each for each, is_missing in zip(conditions, missing, strict=True) if not is_missing]
+        concluded = iter(await self.for_each(conclude, rest))
+        return [Matches.NONE if is_missing else next(concluded) for is_missing in missing]
 
     async def _sight(self, bucket: str, keys: set[str]) -> dict[str, Sighting]:
         # A worker's single poke could learn nothing from a probe.
