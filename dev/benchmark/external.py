@@ -3,7 +3,7 @@
 import argparse
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -84,20 +84,27 @@ def cpu_per_reschedule(airflow: Airflow, dag_ids: list[str], waits: int, interva
     components = [name for name in COMPONENTS if name != "triggerer"]
     airflow.start(*components)
     time.sleep(SETTLE)
-    idle = cpu_within(airflow, components, EXTERNAL_INTERVAL / 2) * 2
+    idle_per_second = cpu_within(airflow, components, EXTERNAL_INTERVAL / 2) / (EXTERNAL_INTERVAL / 2)
+
+    def after(pokes: int) -> tuple[int, float]:
+        """The pokes so far, once there are that many, and the CPU used above idle up to a constant."""
+        limit = 3 * intervals * EXTERNAL_INTERVAL
+        airflow.wait(lambda: airflow.db.query(POKES)[0][0] >= pokes, f"{pokes} pokes", limit)
+        return airflow.db.query(POKES)[0][0], _cpu(airflow, components) - idle_per_second * time.monotonic()
+
+    # The pokes come in rounds, so a window of fixed length could hold none of them.
     airflow.trigger(*dag_ids, logical_date=datetime.now(UTC))
-    airflow.wait(lambda: airflow.db.query(POKES)[0][0] >= waits, "the first pokes")
-    [(before,)] = airflow.db.query(POKES)
-    cpu = cpu_within(airflow, components, intervals * EXTERNAL_INTERVAL) - intervals * idle
-    return float(cpu / (airflow.db.query(POKES)[0][0] - before))
+    pokes_before, cpu_before = after(waits)
+    pokes, cpu = after(pokes_before + intervals * waits)
+    return (cpu - cpu_before) / (pokes - pokes_before)
 
 
-def cpu_within(airflow: Airflow, components: Iterable[str], seconds: float) -> float:
-    def so_far() -> float:  # with that of children that have ended
-        return sum(
-            sum(each.cpu_times()[:4]) for name in components for each in airflow.processes[name].tree()
-        )
-
-    before = so_far()
+def cpu_within(airflow: Airflow, components: list[str], seconds: float) -> float:
+    before = _cpu(airflow, components)
     time.sleep(seconds)
-    return so_far() - before
+    return _cpu(airflow, components) - before
+
+
+def _cpu(airflow: Airflow, components: list[str]) -> float:
+    """All that they have used so far, with that of their children that have ended."""
+    return sum(sum(each.cpu_times()[:4]) for name in components for each in airflow.processes[name].tree())

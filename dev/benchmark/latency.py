@@ -12,7 +12,7 @@ from dev.harness.environments import ROOT
 
 from .backends import Backends
 from .results import Figures, record
-from .scenarios import INTERVAL, LATENCY_WAITS
+from .scenarios import LATENCY_INTERVAL, LATENCY_WAITS
 
 SIDES = {
     "poke": "Official `S3KeySensor`, poke mode",
@@ -24,8 +24,8 @@ SIDES = {
 WAITING = {"poke": "running", "reschedule": "up_for_reschedule"}
 #: For triggers to start, and for the shortest deferral to be over.
 SETTLE = 12
-#: Between two arrivals. They then fall evenly over an interval, and each finds the machine nearly at rest.
-GAP = INTERVAL + INTERVAL / LATENCY_WAITS
+#: Between two arrivals. They then fall on each fifth of an interval, and find the machine nearly at rest.
+GAP = 3 * LATENCY_INTERVAL / LATENCY_WAITS
 STARTS = """
 SELECT extract(epoch FROM at)::float FROM state_change
 WHERE dag_id = %s AND task_id LIKE 'after%%' AND state = 'running' ORDER BY task_id
@@ -61,7 +61,7 @@ def _measure(airflow: Airflow, backends: Backends, side: str, run_name: str) -> 
         backends.meet("files" if side == "push" else "s3-prefix", run_name, [index])
         arrivals.append(time.time())
     if dag_run.finish() != "success":
-        raise RuntimeError(f"The run has failed: {dag_run.tasks()}")
+        raise RuntimeError(f"The run has failed.\n{dag_run.tasks()}")
     starts = airflow.db.query(STARTS, [side])
     delays = [start - arrival for (start,), arrival in zip(starts, arrivals, strict=True)]
     return {"mean_s": statistics.mean(delays), "longest_s": max(delays)}

@@ -7,7 +7,7 @@ from airflow.providers.amazon.aws.sensors.s3 import S3KeySensor as OfficialSenso
 from airflow.sdk import DAG, task
 
 from airflow_deferral_provider.sensors import FileSensor, S3KeySensor
-from dev.benchmark.scenarios import INTERVAL, LATENCY_WAITS, target
+from dev.benchmark.scenarios import LATENCY_INTERVAL, LATENCY_WAITS, target
 
 SENSORS = {
     "poke": partial(OfficialSensor, mode="poke"),
@@ -28,5 +28,5 @@ for side, sensor in SENSORS.items():
         for index in range(LATENCY_WAITS):
             name = target(side, side + os.environ["BENCH_RUN"], index)
             awaited = {"filepath": name} if side == "push" else {"bucket_key": f"s3://s3-prefix/{name}"}
-            wait = sensor(task_id=f"wait_{index}", poke_interval=INTERVAL, **awaited)
+            wait = sensor(task_id=f"wait_{index}", poke_interval=LATENCY_INTERVAL, **awaited)
             wait >> downstream.override(task_id=f"after_{index}")()

@@ -4,6 +4,8 @@ from datetime import UTC, datetime
 
 INTERVAL = 5
 LATENCY_WAITS = 5
+#: At 5 s the scheduler fails some rescheduled tasks, whose last run the executor has yet to report.
+LATENCY_INTERVAL = 10
 
 # Waits on other DAGs: one for each task of each upstream DAG.
 HELPER_FILES, HELPER_TASKS = 200, 5
