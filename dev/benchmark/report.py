@@ -19,7 +19,7 @@ LOOP_COLUMNS = {
     "requests": "Requests",
     "connections": "Connections",
     "kib_per_wait": "KiB per wait",
-    "turn_ms": "Longest turn, ms",
+    "turn_ms": "Longest iteration of the event loop, ms",
 }
 _FEW = 10_000 // OFFICIAL_SHARE
 TRIGGERER_COLUMNS = {
@@ -36,9 +36,9 @@ TRIGGERER_ROWS = {
     "takeover_s": "Seconds until all have started",
     "look_ups": "Connection look-ups",
     "lines_per_minute": "Log lines a minute",
-    "wake_median_s": "Median delay of 5 met one by one, s",
+    "wake_median_s": "Median delay when data arrives for 5 waits in turn, s",
     "wake_max_s": "Their longest delay, s",
-    "burst_median_s": "Median delay of 2,000 met at once, s",
+    "burst_median_s": "Median delay when data arrives for 2,000 waits at once, s",
     "burst_max_s": "Their longest delay, s",
 }
 
@@ -68,14 +68,14 @@ def _loop(results: Results) -> list[str]:
         if f"loop/{scenario}/ours/10000" in results:
             rows.append(["", "ours, 10,000 waits", *figures(scenario, "ours", 10_000)])
         if scenario in UNBATCHED:
-            rows.append(["", "ours, each asking alone", *figures(scenario, "unbatched")])
+            rows.append(["", "ours, without a shared listing", *figures(scenario, "unbatched")])
         if scenario in OFFICIAL:
             rows.append(["", "official", *figures(scenario, "official")])
     ratios = [
         [title, times_less(results, name, "cpu_ms")] for name, title in TITLES.items() if name in OFFICIAL
     ]
     return [
-        _table(["Waits", "The official trigger's CPU over ours"], ratios),
+        _table(["Waits", "Official CPU divided by ours"], ratios),
         _table(["Waits", "Side", *LOOP_COLUMNS.values()], rows),
     ]
 
@@ -86,7 +86,7 @@ def _triggerer(results: Results) -> list[str]:
         rows.append([title, *(figure(results, f"triggerer/{name}", key) for name in TRIGGERER_COLUMNS)])
         if key in targets.NAMES:
             ratios = (over_idle(results, name, key) if "10000" in name else "-" for name in TRIGGERER_COLUMNS)
-            rows.append(["Over that of idle triggers", *ratios])
+            rows.append(["As a multiple of idle", *ratios])
     return [_table(["", *TRIGGERER_COLUMNS.values()], rows)]
 
 
