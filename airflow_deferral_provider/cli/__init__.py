@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import argparse
+import codecs
+import locale
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from airflow_deferral_provider.cli._commands import COMMANDS, EPILOG, SUMMARY, Command
@@ -20,6 +23,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         for flag, options in command.arguments.items():
             child.add_argument(flag, **options)
     arguments = parser.parse_args(argv)
+    if codecs.lookup(locale.getencoding()).name == "ascii":
+        # Airflow reads its own files in the locale's encoding, and cannot be imported if that is ASCII.
+        with suppress(locale.Error):
+            locale.setlocale(locale.LC_CTYPE, "C.UTF-8")
     return _run(COMMANDS[arguments.command], arguments)
 
 

@@ -6,9 +6,9 @@ import re
 from fnmatch import fnmatchcase
 from typing import Any
 
-from airflow_deferral_provider._airflow.deferring import always_defers
+from airflow_deferral_provider._airflow.deferring import code_of
 from airflow_deferral_provider._airflow.sdk import BaseSensorOperator, conf
-from airflow_deferral_provider.sensors._unfit import must_be_named, why_it_must_not_defer
+from airflow_deferral_provider.sensors._unfit import must_be_named, names_of, why_it_must_not_defer
 from airflow_deferral_provider.sensors.adopted import Adopted, twin_of
 from airflow_deferral_provider.sensors.base import BaseDeferrableSensor
 
@@ -24,7 +24,7 @@ def adopt_if_chosen(task: Any) -> None:
             task.deferrable = True
             return
         arguments.pop("deferrable", None)
-    elif arguments.get("deferrable") or always_defers(cls) or issubclass(cls, Adopted):
+    elif arguments.get("deferrable") or code_of(cls).always_defers or issubclass(cls, Adopted):
         return
     setattr(task, "operator_class" if is_mapped else "__class__", twin_of(cls))
 
@@ -34,11 +34,22 @@ def path_of(cls: type) -> str:
     return f"{re.sub('^unusual_prefix_[0-9a-f]+_', '', cls.__module__)}.{cls.__name__}"
 
 
+def covers_every_dag(path: str, only_by_name: bool = False) -> bool:
+    """Whether the configuration takes in the class of this path, whichever DAG it is in."""
+    return _patterns("adopt_dags") in ([], ["*"]) and _takes_in(path, only_by_name)
+
+
 def _is_chosen(cls: type, dag_id: str) -> bool:
-    path, classes = path_of(cls), _patterns("adopt_sensors")
-    if not (_matches(path, classes) and _matches(dag_id, _patterns("adopt_dags") or ["*"])):
-        return False
-    return not why_it_must_not_defer(cls) and (path in classes or not must_be_named(cls))
+    return (
+        _takes_in(path_of(cls), only_by_name=must_be_named(names_of(cls)))
+        and _matches(dag_id, _patterns("adopt_dags") or ["*"])
+        and not why_it_must_not_defer(cls)
+    )
+
+
+def _takes_in(path: str, only_by_name: bool) -> bool:
+    classes = _patterns("adopt_sensors")
+    return _matches(path, classes) and (path in classes or not only_by_name)
 
 
 def _patterns(option: str) -> list[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import re
 import shutil
 import tempfile
 import tokenize
@@ -39,14 +40,14 @@ class SourceFile(NamedTuple):
     text: str
 
     @classmethod
-    def read(cls, path: Path) -> SourceFile | None:
-        """None if the file cannot concern a sensor."""
+    def read(cls, path: Path, wanted: re.Pattern[bytes]) -> SourceFile | None:
+        """None if it does not hold what is wanted, which spares most files the parsing."""
         if not path.is_file() or path.stat().st_size > MAX_BYTES:
             raise ValueError(f"It is not a regular file of at most {MAX_BYTES // 2**20} MiB.")
         data = path.read_bytes()
         if b"\0" in data:
             raise ValueError("It has NUL bytes, so Python cannot read it. Is it saved as UTF-16?")
-        if b"sensor" not in data.lower():
+        if not wanted.search(data):
             return None
         encoding, _ = tokenize.detect_encoding(io.BytesIO(data).readline)
         text = data.decode(encoding)

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from typing import NamedTuple
 
 import libcst as cst
 from libcst.helpers import get_full_name_for_node
 
 from airflow_deferral_provider.cli._migrate import uses
-from airflow_deferral_provider.cli._migrate.official import MODULES, REPLACEMENTS
+from airflow_deferral_provider.cli._migrate.official import MODULES, OURS, REPLACEMENTS
+from airflow_deferral_provider.cli._migrate.outcomes import Sensor
 from airflow_deferral_provider.cli._migrate.source import Source
 
-OURS = "airflow_deferral_provider.sensors"
-
 Import = cst.Import | cst.ImportFrom
+#: Says why a sensor that stays where it is needs nothing more, if that is so.
+WhyDone = Callable[[cst.CSTNode], str | None]
 
 
 class Result(NamedTuple):
@@ -22,27 +24,36 @@ class Result(NamedTuple):
     #: Each is a line and a sentence.
     left: list[tuple[int, str]]
     notes: list[tuple[int, str]]
+    #: The official sensors that have a replacement, moved or not.
+    sensors: list[Sensor]
 
 
-def rewrite(text: str, *, imports_only: bool) -> Result:
-    return _Rewrite(Source(text), imports_only).result()
+def rewrite(source: Source, *, imports_only: bool, why_done: WhyDone = lambda _: None) -> Result:
+    return _Rewrite(source, imports_only, why_done).result()
 
 
 class _Rewrite:
-    def __init__(self, source: Source, imports_only: bool) -> None:
+    def __init__(self, source: Source, imports_only: bool, why_done: WhyDone) -> None:
         self.source = source
+        self.why_done = why_done
         self.imports_only = imports_only
         self.left: list[tuple[int, str]] = []
         self.notes: list[tuple[int, str]] = []
         self.names = [node for node in source.nodes if isinstance(node, cst.Name)]
         self.uses = uses.find(source)
-        blocked = set()
+        self.obstacles: dict[cst.CSTNode, str] = {}
+        # One import serves every use of a bare name, so those move together or not at all.
+        self.blocked_at: dict[str, int] = {}
         for use in self.uses:
             if reason := uses.obstacle(source, use, imports_only):
-                self.left.append((source.line(use.node), reason))
-                blocked.add(use.node if "." in use.spelling else use.spelling)
-        # One import serves every use of a bare name, so those move together or not at all.
-        self.moving = [use for use in self.uses if not {use.node, use.spelling} & blocked]
+                self.obstacles[use.node] = reason
+                if "." not in use.spelling:
+                    self.blocked_at.setdefault(use.spelling, source.line(use.node))
+                if not why_done(use.node):
+                    self.left.append((source.line(use.node), reason))
+        self.moving = [
+            use for use in self.uses if use.node not in self.obstacles and use.spelling not in self.blocked_at
+        ]
 
     def result(self) -> Result:
         for node in self.source.nodes:
@@ -56,7 +67,18 @@ class _Rewrite:
             if use.call and use.is_async:
                 note = f"{use.spelling} now keeps to its timeout, which is seven days unless you set one."
                 self.notes.append((self.source.line(use.node), note))
-        return Result(self.source.edited(), sorted(self.left), self.notes)
+        sensors = [self._account_for(use) for use in self.uses if uses.builds_tasks(self.source, use.node)]
+        return Result(self.source.edited(), sorted(self.left), self.notes, sensors)
+
+    def _account_for(self, use: uses.Use) -> Sensor:
+        line, name = self.source.line(use.node), use.replacement + "Async" * use.is_async
+        reason = self.obstacles.get(use.node)
+        if not reason and (other := self.blocked_at.get(use.spelling)):
+            reason = f"{use.spelling} shares its import with line {other}, which cannot be moved."
+        if not reason:
+            return Sensor(line, name, "moved", f"It becomes {OURS}.{use.replacement}.")
+        done = self.why_done(use.node)
+        return Sensor(line, name, "done", done) if done else Sensor(line, name, "left", reason)
 
     def _respelled(self, use: uses.Use) -> str | None:
         if "." in use.spelling:

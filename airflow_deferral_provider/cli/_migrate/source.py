@@ -13,7 +13,7 @@ from libcst import metadata
 
 class Source:
     def __init__(self, text: str) -> None:
-        _check_syntax(text)
+        parse(text)
         self.text = text
         try:
             module = cst.parse_module(text)
@@ -39,8 +39,25 @@ class Source:
 
     def meanings(self, node: cst.CSTNode) -> set[str]:
         """Every full name that an expression may stand for."""
+        return {name.name for name in self._qualified(node)}
+
+    def imports(self, node: cst.CSTNode) -> set[str]:
+        """Those of its meanings that come from an import."""
+        imported = metadata.QualifiedNameSource.IMPORT
+        return {name.name for name in self._qualified(node) if name.source is imported}
+
+    def _qualified(self, node: cst.CSTNode) -> Any:
         names: Any = self._names.get(node, ())
-        return {name.name for name in (names() if callable(names) else names)}
+        return names() if callable(names) else names
+
+    def literal(self, node: cst.CSTNode) -> Any:
+        """The value of an expression, or ``...`` if only running the file would tell."""
+        start, end = self.span(node)
+        try:
+            statement: Any = parse(f"({self.text[start:end]})").body[0]
+            return ast.literal_eval(statement.value)
+        except (SyntaxError, ValueError, TypeError):
+            return ...
 
     def line_start(self, offset: int) -> int:
         return max(self.text.rfind("\n", 0, offset), self.text.rfind("\r", 0, offset)) + 1
@@ -63,14 +80,9 @@ class Source:
         for start, end, text in sorted(self._edits, key=lambda edit: edit[:2]):
             pieces += [self.text[done:start], text]
             done = max(done, end)
-        result = "".join(pieces) + self.text[done:]
-        try:
-            _check_syntax(result)
-        except SyntaxError:
-            raise ValueError("Its layout could not be rewritten safely. Change it by hand.") from None
-        return result
+        return "".join(pieces) + self.text[done:]
 
 
-def _check_syntax(text: str) -> None:
+def parse(text: str) -> ast.Module:
     with warnings.catch_warnings(action="ignore"):  # about the user's escape sequences
-        ast.parse(text)
+        return ast.parse(text)

@@ -8,8 +8,17 @@ from typing import Any, NamedTuple
 import libcst as cst
 from libcst.helpers import get_full_name_for_node
 
-from airflow_deferral_provider.cli._migrate.official import REPLACEMENTS, arguments_of
+from airflow_deferral_provider.cli._migrate import literals
+from airflow_deferral_provider.cli._migrate.official import OURS, REPLACEMENTS, arguments_of
 from airflow_deferral_provider.cli._migrate.source import Source
+
+_GROUPING = (cst.Element, cst.Tuple, cst.List, cst.Set, cst.BinaryOperation, cst.Subscript)
+_MENTIONING = (
+    *(cst.Attribute, cst.ClassDef, cst.AssignTarget),
+    *(cst.Comparison, cst.ComparisonTarget, cst.Index, cst.MatchClass),
+)
+#: These only look at the class that they are given. "object" is that of ``mock.patch.object``.
+_LOOKING = {"isinstance", "issubclass", "super", "cast", "TypeVar", "object", "getattr", "hasattr", "setattr"}
 
 
 class Use(NamedTuple):
@@ -31,9 +40,8 @@ def find(source: Source) -> list[Use]:
         ):
             continue
         if official := sorted(source.meanings(node) & REPLACEMENTS.keys()):
-            call = _call_of(source, node) or _call_of(source, _attribute(source, node, "partial"))
-            calls = [call, _call_of(source, _attribute(source, call, "expand"))]
-            arguments = {a.keyword.value: a.value for each in calls if each for a in each.args if a.keyword}
+            call = call_of(source, node)
+            arguments = keywords(call) | keywords(_expansion(source, call))
             spelling = get_full_name_for_node(node) or ""
             is_async = any(name.endswith("Async") for name in official)
             uses.append(Use(node, spelling, REPLACEMENTS[official[0]], is_async, call, arguments))
@@ -56,8 +64,11 @@ def obstacle(source: Source, use: Use, imports_only: bool) -> str | None:
         return f"{name} is given a positional argument."
     if unknown := sorted(use.arguments.keys() - arguments_of(use.replacement)):
         return f"{name} is given an unknown argument: {', '.join(unknown)}."
-    if isinstance(use.arguments.get("sql"), cst.List | cst.Tuple):
+    if isinstance(keywords(use.call).get("sql"), cst.List | cst.Tuple):
         return f"{name} is given a list of statements."
+    fixed, mapped = (_literals(source, call) for call in (use.call, _expansion(source, use.call)))
+    if refusal := literals.refusal(use.replacement, fixed, mapped):
+        return f"This package's {use.replacement} would refuse these arguments: {refusal}."
     if needs_deferrable(use, imports_only) and any(argument.star for argument in use.call.args):
         return f"{name} is given ** arguments, which may hold deferrable already."
     is_set_elsewhere = re.search(r"""["']deferrable["']""", source.text) or _attribute(
@@ -72,10 +83,51 @@ def needs_deferrable(use: Use, imports_only: bool) -> bool:
     return use.call is not None and "deferrable" not in use.arguments and (use.is_async or not imports_only)
 
 
+def builds_tasks(source: Source, node: cst.CSTNode) -> bool:
+    """Whether a class is called or handed on here, and not just imported, defined, extended or looked at."""
+    if call_of(source, node):
+        return True
+    while isinstance(parent := source.parents.get(node), _GROUPING):
+        node = parent
+    if isinstance(parent, _MENTIONING) or is_within(
+        source, node, cst.Import | cst.ImportFrom | cst.Annotation
+    ):
+        return False
+    if isinstance(parent, cst.Arg):
+        call = source.parents[parent]
+        is_argument = parent.value is node and isinstance(call, cst.Call)
+        return is_argument and (get_full_name_for_node(call.func) or "").rpartition(".")[2] not in _LOOKING
+    return True
+
+
+def is_wrapped(source: Source, node: cst.CSTNode) -> bool:
+    """As in ``deferrable(SqlSensor)``."""
+    call = source.parents.get(source.parents.get(node))
+    return isinstance(call, cst.Call) and f"{OURS}.deferrable" in source.meanings(call.func)
+
+
+def call_of(source: Source, node: cst.CSTNode) -> cst.Call | None:
+    """The call that builds a task of this class, directly or through ``partial``."""
+    return _call_of(source, node) or _call_of(source, _attribute(source, node, "partial"))
+
+
+def keywords(call: cst.Call | None) -> dict[str, cst.BaseExpression]:
+    return {each.keyword.value: each.value for each in call.args if each.keyword} if call else {}
+
+
 def is_within(source: Source, node: cst.CSTNode | None, kind: Any) -> bool:
     while node is not None and not isinstance(node, kind):
         node = source.parents.get(node)
     return node is not None
+
+
+def _literals(source: Source, call: cst.Call | None) -> dict[str, Any]:
+    values = {name: source.literal(node) for name, node in keywords(call).items()}
+    return {name: value for name, value in values.items() if value is not ...}
+
+
+def _expansion(source: Source, call: cst.Call | None) -> cst.Call | None:
+    return _call_of(source, _attribute(source, call, "expand"))
 
 
 def _call_of(source: Source, node: cst.CSTNode | None) -> cst.Call | None:

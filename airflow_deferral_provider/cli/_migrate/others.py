@@ -1,0 +1,113 @@
+"""Finds the sensors that have no drop-in replacement, and says how each can defer."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import libcst as cst
+from libcst.helpers import get_full_name_for_node
+
+from airflow_deferral_provider._airflow.sdk import DecoratedSensorOperator, conf
+from airflow_deferral_provider.cli._migrate import uses
+from airflow_deferral_provider.cli._migrate.classes import SensorClass, sensor_class
+from airflow_deferral_provider.cli._migrate.modules import Module, Modules
+from airflow_deferral_provider.cli._migrate.official import BY_HAND, REPLACEMENTS
+from airflow_deferral_provider.cli._migrate.outcomes import Outcome, Sensor
+from airflow_deferral_provider.cli._migrate.source import Source
+from airflow_deferral_provider.sensors import BaseDeferrableSensor, _adoption, _unfit
+
+Verdict = tuple[Outcome, str]
+_DEFERS: Verdict = ("done", "It defers already.")
+_COVERED: Verdict = ("done", "[deferral] adopt_sensors covers it.")
+_OURS: Verdict = (
+    "done",
+    "It is a sensor of this package, and defers once deferrable or default_deferrable is on.",
+)
+
+
+class Others(NamedTuple):
+    source: Source
+    module: Module
+    modules: Modules
+
+    def find(self) -> Iterator[Sensor]:
+        source = self.source
+        for node in source.nodes:
+            if not isinstance(node, cst.Name | cst.Attribute) or source.meanings(node) & REPLACEMENTS.keys():
+                continue
+            if (get_full_name_for_node(node) or "").endswith("task.sensor"):
+                yield Sensor(source.line(node), "@task.sensor", *_decorated())
+            elif (get_full_name_for_node(node) or "").endswith("task.deferrable_sensor"):
+                yield Sensor(source.line(node), "@task.deferrable_sensor", *_DEFERS)
+            elif uses.builds_tasks(source, node) and (cls := self._class_of(node)):
+                yield Sensor(source.line(node), cls.name, *self._verdict(node, cls))
+
+    def why_it_is_done(self, node: cst.CSTNode) -> str | None:
+        """For an official sensor that cannot be moved, but may defer as it is."""
+        if cls := uses.builds_tasks(self.source, node) and self._class_of(node):
+            outcome, reason = self._verdict(node, cls)
+            return reason if outcome == "done" else None
+        return None
+
+    def _class_of(self, node: cst.CSTNode) -> SensorClass | None:
+        source, spelling = self.source, get_full_name_for_node(node) or ""
+        if source.meanings(node):
+            is_class = bool(source.imports(node)) or spelling in self.module.classes
+        else:  # it comes from a star import, and shows that it is a class by being called
+            is_class = uses.call_of(source, node) is not None
+        return sensor_class(self.modules, self.module, spelling) if is_class else None
+
+    def _verdict(self, node: cst.CSTNode, cls: SensorClass) -> Verdict:
+        given = uses.keywords(uses.call_of(self.source, node)).get("deferrable")
+        is_on = _defers_by_default(cls) if given is None else self.source.literal(given) is True
+        if is_on or uses.is_wrapped(self.source, node) or "deferrable" in cls.decorators:
+            return _DEFERS
+        if BaseDeferrableSensor.__name__ in cls.names:
+            return _OURS
+        if _always_defers(cls):
+            return _DEFERS
+        outcome, reason = _way_in(cls)
+        has_a_trigger = outcome != "done" and cls.code.can_defer
+        return outcome, reason + " It also has a trigger of its own, for deferrable=True." * has_a_trigger
+
+
+def _defers_by_default(cls: SensorClass) -> bool:
+    """The official sensors that can defer all follow this setting."""
+    is_on = conf.getboolean("operators", "default_deferrable", fallback=False)
+    return is_on and cls.code.can_defer and not cls.is_in_the_folder
+
+
+def _always_defers(cls: SensorClass) -> bool:
+    return cls.code.always_defers or any(name.endswith(("SensorAsync", "AsyncSensor")) for name in cls.names)
+
+
+def _way_in(cls: SensorClass) -> Verdict:
+    obstacle, must_be_named = _obstacle(cls), _unfit.must_be_named(cls.names)
+    if cls.path and not obstacle and _adoption.covers_every_dag(cls.path, only_by_name=must_be_named):
+        return _COVERED
+    if not cls.is_in_the_folder and cls.name in BY_HAND:
+        return "by-hand", f"Use {BY_HAND[cls.name]}."
+    if obstacle:
+        return "left", f"{cls.name} cannot be adopted: {obstacle}."
+    if cls.path is None:
+        return "left", f"The files do not show where {cls.name} comes from. Import it by name."
+    if must_be_named:
+        return "left", (
+            f"{cls.name} may depend on where or when it is poked. If it does not, add {cls.path} to "
+            "[deferral] adopt_sensors."
+        )
+    return "adoptable", f"Add {cls.path} to [deferral] adopt_sensors, or use deferrable({cls.name})."
+
+
+def _obstacle(cls: SensorClass) -> str | None:
+    keeps_state = "poke_mode_only" in cls.decorators or bool(cls.names & _unfit.KEEPING_STATE)
+    if reason := _unfit.why_not(cls.names, is_poke_mode_only=keeps_state):
+        return reason
+    return "its execute() does not call super().execute(context)" if cls.code.has_a_loop_of_its_own else None
+
+
+def _decorated() -> Verdict:
+    if _adoption.covers_every_dag(path := _adoption.path_of(DecoratedSensorOperator)):
+        return _COVERED
+    return "adoptable", f"Add {path} to [deferral] adopt_sensors, or use @task.deferrable_sensor."
