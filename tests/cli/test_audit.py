@@ -1,6 +1,7 @@
 import itertools
 import json
 import random
+import re
 import sys
 import textwrap
 import zipfile
@@ -23,6 +24,7 @@ from {STANDARD}.operators.empty import EmptyOperator
 from {STANDARD}.operators.trigger_dagrun import TriggerDagRunOperator
 from {STANDARD}.sensors.date_time import DateTimeSensorAsync
 from {STANDARD}.sensors.external_task import ExternalTaskSensor as OfficialExternal
+from {STANDARD}.sensors.filesystem import FileSensor as OfficialFile
 from {STANDARD}.sensors.python import PythonSensor
 from airflow_deferral_provider.operators import HttpJobOperator
 from airflow_deferral_provider.sensors import *
@@ -82,8 +84,10 @@ KEY = '"s3://b/k"'
         (key(KEY, "deferrable=True, timeout=timedelta(days=7)"), ""),
         (key(KEY, "deferrable=True, execution_timeout=timedelta(hours=1)"), ""),
         (key(KEY, "mode='reschedule', execution_timeout=timedelta(hours=1)"), "could-defer no-timeout"),
-        (key(KEY, "poke_interval=5, **OK"), "fast-poll"),
-        (key(KEY, "poke_interval=5, exponential_backoff=True, **OK"), ""),
+        (key(KEY, "poke_interval=5, **OK"), ""),
+        (key(KEY, "poke_interval=5, timeout=60"), "fast-poll holds-slot"),
+        (HTTP.format("poke_interval=5"), "fast-poll"),
+        (HTTP.format("poke_interval=5, exponential_backoff=True"), ""),
         (key(KEY, "soft_fail=True, **OK"), "soft-fail"),
         (HTTP.format("method='GET'"), ""),
         (HTTP.format("response_check=bool"), "holds-slot"),
@@ -92,7 +96,8 @@ KEY = '"s3://b/k"'
             "holds-slot",
         ),
         ('DateTimeSensorAsync(task_id="t", target_time="{{ ts }}", soft_fail=True)', ""),
-        ('FileSensor(task_id="t", filepath="/a", poke_interval=1, **OK)', "local-file"),
+        ('FileSensor(task_id="t", filepath="/a", poke_interval=1, **OK)', ""),
+        ('OfficialFile(task_id="t", filepath="/a", poke_interval=1, **OK)', "local-file"),
         ('FileSensor(task_id="t", filepath="/a", timeout=60)', "holds-slot"),
         ("deferrable(PythonSensor)(task_id='t', python_callable=bool, timeout=60)", ""),
         ("task.deferrable_sensor(timeout=60)(lambda x: x).override(task_id='t').expand(x=[1, 2])", ""),
@@ -324,12 +329,45 @@ def test_the_official_sensor_is_an_error_where_deferring_makes_it_wrong(found, a
     assert "from airflow_deferral_provider.sensors" in holding["cure"]
 
 
-def test_a_missing_upstream_is_not_blamed_if_its_file_failed(audit, tmp_path):
-    code = dag("ExternalTaskSensor(task_id='t', external_dag_id='up', **OK)")
-    assert [each["rule"] for each in audit(code)["findings"]] == ["never-matches"]
-    (tmp_path / "other.py").write_text("import airflow.nothing\nDAG('up')")
-    report = audit()
-    assert (report["findings"], len(report["unjudged"])) == ([], 1)
+def test_never_matches_says_which_run_does_not_exist(found):
+    code = dag("EmptyOperator(task_id='load')", "schedule='0 2 * * *'", "up")
+    code += dag("ExternalTaskSensor(task_id='t', external_dag_id='up', **OK)", "schedule='0 15 * * *'")
+    [finding] = found(code)
+    assert re.search(
+        r"up has no run at (\S+) 15:00 UTC, .* before that is at \1 02:00 UTC", finding["message"]
+    )
+
+
+def test_an_upstream_outside_the_folder_is_no_finding_and_a_similar_name_no_cure(audit):
+    code = dag("EmptyOperator(task_id='load')", name="sales_v2")
+    report = audit(code + dag("ExternalTaskSensor(task_id='t', external_dag_id='sales_v1', **OK)"))
+    assert (report["status"], report["findings"]) == (0, [])
+    assert [(each["task"], "sales_v1" in each["reason"]) for each in report["unjudged"]] == [("t", True)]
+    assert "sales_v2" not in json.dumps(report)
+
+
+def test_our_own_examples_draw_no_finding(capsys):
+    status = main(["audit", str(Path(__file__).parents[2] / "docs/examples"), "--json"])
+    report = json.loads(capsys.readouterr().out)
+    assert (status, report["findings"], report["dags"] > 10) == (0, [], True)
+
+
+def test_counts_come_first_and_equal_findings_are_shown_once(tmp_path, capsys):
+    code = dag("[poker(f'p{n}') for n in range(3)]") + dag(key(KEY, "timeout=60"), name="e")
+    (tmp_path / "dag.py").write_text(HEADER + code)
+
+    def lines(*options):
+        assert main(["audit", str(tmp_path), *options]) == 1
+        return [" ".join(line.split()) for line in capsys.readouterr().out.splitlines() if line.strip()]
+
+    def tasks(lines):
+        return [re.search(r" (\w\.\w+.*?) \w+Sensor", line)[1] for line in lines if line.startswith("dag.py")]
+
+    grouped = lines()
+    assert grouped[:2] == ["1 file, 2 DAGs, 4 tasks: 4 warnings.", "Findings by rule"]
+    assert "holds-slot warning 4 2" in grouped[:5]
+    assert (tasks(grouped), "--all" in grouped[-1]) == (["d.p0 and 2 more", "e.t"], True)
+    assert tasks(lines("--all")) == ["d.p0", "d.p1", "d.p2", "e.t"]
 
 
 def test_broken_files_are_reported_and_the_rest_go_on(audit, tmp_path):
@@ -413,7 +451,7 @@ def test_misuse(tmp_path, capsys, monkeypatch):
     assert "no rule 'slots'" in refusal(tmp_path, "--ignore", "slots")
     assert "NAME=SLOTS" in refusal(tmp_path, "--pool", "p")
     (tmp_path / "dag.py").write_text(HEADER + dag("poker('a')  # deferral: ignore[slots]"))
-    assert "dag.py:16: there is no rule 'slots'" in refusal(tmp_path)
+    assert "dag.py:17: there is no rule 'slots'" in refusal(tmp_path)
     monkeypatch.setitem(sys.modules, "sqlglot", None)
     assert "pip install 'airflow-deferral-provider[cli]'" in refusal(tmp_path)
 
@@ -424,7 +462,7 @@ def test_a_note_is_printed_with_its_cure_and_exits_0(tmp_path, capsys, monkeypat
     (tmp_path / "[b].py").write_text(HEADER + dag(key(KEY, "soft_fail=True, **OK")))
     assert main(["audit", str(tmp_path / "[b].py")]) == 0
     out = capsys.readouterr().out
-    for text in ("soft-fail (note)", "[b].py:16", "Cure: If someone", "1 file, 1 DAG, 1 task: 1 note."):
+    for text in ("soft-fail (note)", "[b].py:17", "Cure: If someone", "1 file, 1 DAG, 1 task: 1 note."):
         assert text in out
 
 

@@ -51,7 +51,7 @@ def run(arguments: argparse.Namespace, progress: Progress) -> Report:
         findings += external.check(sensors, folder, unjudged)
         findings += deadlock.check([task for task in sensors if "deadlock" not in ignored[task]], pools)
     kept = [finding for finding in findings if finding.rule not in ignored[finding.task]]
-    return output.report(folder, kept, len(findings) - len(kept), unjudged)
+    return output.report(folder, kept, len(findings) - len(kept), unjudged, show_all=arguments.all)
 
 
 def _pool(text: str) -> tuple[str, int]:

@@ -32,19 +32,14 @@ def check(sensors: list[Task], folder: Folder, unjudged: list[Unjudged]) -> Iter
         dag_id = task.operator.external_dag_id
         if not _is_literal(dag_id):
             continue
-        if upstream := folder.dags.get(dag_id):
-            problem = _missing_task(task.operator, upstream)
-            if not problem and dag_id not in triggered:
-                problem = _missed_runs(task, upstream)
-        elif folder.is_one_file or any(dag_id in folder.source(file).text for file in folder.errors):
-            reason = f"its upstream DAG {dag_id} may be in a file that was not loaded"
+        if (upstream := folder.dags.get(dag_id)) is None:
+            # Deployments have more than one folder, bundle or repository.
+            reason = f"its upstream DAG {dag_id} is not among those that were loaded"
             unjudged.append(Unjudged(task.dag.dag_id, task.node.task_id, reason))
             continue
-        else:
-            problem = (
-                f"No DAG {dag_id} was loaded from this folder.",
-                _correct("external_dag_id", dag_id, folder.dags),
-            )
+        problem = _missing_task(task.operator, upstream)
+        if not problem and dag_id not in triggered:
+            problem = _missed_runs(task, upstream)
         if problem:
             yield Finding("never-matches", task, problem[0], f"{problem[1]} {_ASSET}")
 
@@ -92,11 +87,13 @@ def _missed_runs(task: Task, upstream: Any) -> tuple[str, str] | None:
     # Missing some runs is by design if the sensor is skipped in those.
     if not never and (sensor.soft_fail or _may_be_skipped(task.node)):
         return None
+    run, awaited = missed[0], missed[0] - delta
     message = (
-        f"{'It' if never else 'In some runs it'} looks between the runs of {upstream.dag_id}: the run of "
-        f"{missed[0]:%Y-%m-%d %H:%M} UTC waits for one of {missed[0] - delta:%Y-%m-%d %H:%M}."
+        f"{'No run of this DAG finds' if never else 'Some runs of this DAG do not find'} the upstream's run. "
+        f"For example, {upstream.dag_id} has no run at {spell_date(awaited)}, which the run at "
+        f"{spell_date(run)} waits for. Its last one before that is at {spell_date(theirs.latest(awaited))}."
     )
-    deltas = {run - theirs.latest(run) for run in runs}
+    deltas = {each - theirs.latest(each) for each in runs}
     if len(deltas) > 1:
         return message, (
             "No one execution_delta fits every run: pass an execution_date_fn, or give the upstream's "

@@ -23,8 +23,7 @@ class Folder:
     """What was loaded."""
 
     def __init__(self, path: str) -> None:
-        self.is_one_file = os.path.isfile(path)
-        self.root = os.path.join(os.path.abspath(os.path.dirname(path) if self.is_one_file else path), "")
+        self.root = os.path.join(os.path.abspath(os.path.dirname(path) if os.path.isfile(path) else path), "")
         self.files: list[str] = []
         self.dags: dict[str, Any] = {}
         self.errors: dict[str, str] = {}

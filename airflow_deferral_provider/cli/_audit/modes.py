@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cache
 from typing import Any, Literal
 
-from airflow_deferral_provider._airflow.deferring import always_defers, can_defer, has_a_loop_of_its_own
+from airflow_deferral_provider._airflow.deferring import code_of
 from airflow_deferral_provider._airflow.deployment import deferrable_argument
 from airflow_deferral_provider.sensors.adopted import Adopted
 
@@ -46,7 +46,7 @@ def is_timer(operator: Any) -> bool:
 
 def mode_of(operator: Any) -> Mode:
     asked = is_adopted(operator) or deferrable_argument(operator)
-    if always_defers(operator.__class__) or (asked and not obstacle(operator)):
+    if code_of(operator.__class__).always_defers or (asked and not obstacle(operator)):
         return "deferred"
     # WaitSensor sleeps, whatever its mode.
     rescheduled = getattr(operator, "mode", None) == "reschedule" and not is_official(operator, "WaitSensor")
@@ -58,11 +58,13 @@ def obstacle(operator: Any) -> str | None:
     if is_ours(operator):
         return "it overrides execute but not execute_complete" if operator._deferral_would_skip_code else None
     if is_adopted(operator) and not deferrable_argument(operator):
-        own_loop = "its execute() does not call that of BaseSensorOperator"
-        return own_loop if has_a_loop_of_its_own(type(operator)) else operator._why_it_waits_as_before()
+        if code_of(operator.__class__).has_a_loop_of_its_own:
+            return "its execute() does not call that of BaseSensorOperator"
+        why: str | None = operator._why_it_waits_as_before()
+        return why
     if deferrable_argument(operator) is None:
         return "it has no such argument"
-    if not can_defer(operator.__class__):
+    if not code_of(operator.__class__).can_defer:
         return "its code never defers"
     if is_official(operator, "HttpSensor") and operator.response_check:
         return "it has a response_check"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from rich.cells import chop_cells
@@ -15,15 +15,20 @@ from rich.text import Text
 from airflow_deferral_provider.cli._audit.findings import RULES, Finding
 from airflow_deferral_provider.cli._audit.load import Folder
 from airflow_deferral_provider.cli._audit.tasks import Unjudged
-from airflow_deferral_provider.cli._report import Report, printable, table
+from airflow_deferral_provider.cli._report import Report, counted, printable, table
 
 #: Laying out a table of thousands of rows takes about as long as loading their DAGs.
 _MAX_TABLE_ROWS = 200
 
+Row = dict[str, Any]
 
-def report(folder: Folder, findings: list[Finding], ignored: int, unjudged: list[Unjudged]) -> Report:
-    rows = [_row(finding, folder) for finding in findings]
-    rows.sort(key=lambda row: (row["file"], row["line"], row["dag"], row["task"], row["rule"]))
+
+def report(
+    folder: Folder, findings: list[Finding], ignored: int, unjudged: list[Unjudged], *, show_all: bool
+) -> Report:
+    classed = [_row(finding, folder) | {"class": finding.task.kind} for finding in findings]
+    classed.sort(key=lambda row: (row["file"], row["line"], row["dag"], row["task"], row["rule"]))
+    rows = [{key: value for key, value in row.items() if key != "class"} for row in classed]
     errors = [_error(file, text, folder) for file, text in sorted(folder.errors.items())]
     data = {
         "files": len(folder.files),
@@ -34,7 +39,8 @@ def report(folder: Folder, findings: list[Finding], ignored: int, unjudged: list
         "import_errors": errors,
         "unjudged": [each._asdict() for each in unjudged],
     }
-    return Report(data, list(_parts(data)), bool(errors) or any(row["level"] != "note" for row in rows))
+    parts = list(_parts(data | {"findings": classed}, show_all))
+    return Report(data, parts, bool(errors) or any(row["level"] != "note" for row in rows))
 
 
 def _row(finding: Finding, folder: Folder) -> dict[str, Any]:
@@ -58,38 +64,73 @@ def _error(file: str, text: str, folder: Folder) -> dict[str, Any]:
     return {"file": folder.relative(file), "line": int(lines[-1]) if lines else None, "error": last.strip()}
 
 
-def _parts(data: dict[str, Any]) -> Iterator[RenderableType]:
-    findings = data["findings"]
+def _parts(data: dict[str, Any], show_all: bool) -> Iterator[RenderableType]:
+    def equal(rows: list[Row], *keys: str) -> list[list[Row]]:
+        return [[row] for row in rows] if show_all else sorted(_groups(rows, *keys), key=len, reverse=True)
+
+    findings = equal(data["findings"], "rule", "class", "message", "cure")
+    errors, unjudged = equal(data["import_errors"], "error"), equal(data["unjudged"], "reason")
+    yield _summary(data)
+    if findings:
+        yield _counts(data["findings"])
     for rule, level in RULES.items():
         by_cure = defaultdict(list)
-        for row in findings:
-            if row["rule"] == rule:
-                by_cure[row["cure"]].append(
-                    (f"{row['file']}:{row['line']}", row["dag"], row["task"], row["message"])
+        for group in findings:
+            if (first := group[0])["rule"] == rule:
+                by_cure[first["cure"]].append(
+                    (_place(first), _tasks(group), first["class"], first["message"])
                 )
         for cure, rows in by_cure.items():
             if len(findings) <= _MAX_TABLE_ROWS:
-                yield table(f"{rule} ({level})", ["Place", "DAG", "Task", "Finding"], rows)
+                yield table(f"{rule} ({level})", ["Place", "Task", "Class", "Finding"], rows)
             else:
                 yield _Lines([f"{rule} ({level})", *("  ".join(row) for row in rows)])
             yield Text.assemble(("Cure: ", "bold"), printable(cure), "\n")
-    if errors := data["import_errors"]:
-        failed = [
-            (each["file"] + (f":{each['line']}" if each["line"] else ""), each["error"]) for each in errors
-        ]
+    if errors:
+        failed = [(_place(group[0]) + _more(group), group[0]["error"]) for group in errors]
         yield table("Failed to import, so not audited", ["Place", "Error"], failed)
-    if unjudged := data["unjudged"]:
-        yield table("Not fully judged", ["DAG", "Task", "Because"], [[*each.values()] for each in unjudged])
-    levels = Counter(row["level"] for row in findings)
-    seen = ", ".join(_count(data[f"{noun.lower()}s"], noun) for noun in ("file", "DAG", "task"))
-    found = [_count(levels[level], level) for level in ("error", "warning", "note") if levels[level]]
-    found += [_count(len(errors), "import error")] if errors else []
+    if unjudged:
+        yield table("Not fully judged", ["Task", "Because"], [(_tasks(g), g[0]["reason"]) for g in unjudged])
+    if any(len(group) > 1 for group in (*findings, *errors, *unjudged)):
+        yield "Equal findings are shown once. Pass --all to see each of them."
+
+
+def _summary(data: dict[str, Any]) -> str:
+    levels, errors = Counter(row["level"] for row in data["findings"]), data["import_errors"]
+    seen = ", ".join(counted(data[f"{noun.lower()}s"], noun) for noun in ("file", "DAG", "task"))
+    found = [counted(levels[level], level) for level in ("error", "warning", "note") if levels[level]]
+    found += [counted(len(errors), "import error")] if errors else []
     ignored = f" ({data['ignored']:,} ignored)" if data["ignored"] else ""
-    yield f"{seen}: {', '.join(found) or 'no findings'}{ignored}."
+    return f"{seen}: {', '.join(found) or 'no findings'}{ignored}.\n"
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+def _counts(findings: list[Row]) -> RenderableType:
+    by_rule = {group[0]["rule"]: group for group in _groups(findings, "rule")}
+    rows = (
+        (rule, level, f"{len(by_rule[rule]):,}", f"{len({row['dag'] for row in by_rule[rule]}):,}")
+        for rule, level in RULES.items()
+        if rule in by_rule
+    )
+    return table("Findings by rule", ["Rule", "Level", "Findings", "DAGs"], rows)
+
+
+def _groups(rows: Iterable[Row], *keys: str) -> Iterable[list[Row]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[tuple(row[key] for key in keys)].append(row)
+    return groups.values()
+
+
+def _place(row: Row) -> str:
+    return f"{row['file']}:{row['line']}" if row["line"] else str(row["file"])
+
+
+def _tasks(group: Sequence[Row]) -> str:
+    return f"{group[0]['dag']}.{group[0]['task']}{_more(group)}"
+
+
+def _more(group: Sequence[Row]) -> str:
+    return f" and {len(group) - 1:,} more" if len(group) > 1 else ""
 
 
 class _Lines:

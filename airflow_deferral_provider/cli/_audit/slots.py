@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from airflow_deferral_provider._airflow.dag_files import impersonated_user
-from airflow_deferral_provider._airflow.deferring import has_a_loop_of_its_own
+from airflow_deferral_provider._airflow.deferring import code_of
 from airflow_deferral_provider._contract import troubles
 from airflow_deferral_provider.cli._audit import modes
 from airflow_deferral_provider.cli._audit.findings import Finding
@@ -78,10 +78,10 @@ def _cure(task: Task) -> str:
 
 def _way_in(task: Task) -> str:
     """For a sensor that cannot defer by itself."""
-    cls = type(task.operator)
+    cls = task.operator.__class__
     if reason := why_it_must_not_defer(cls):
         return f"It cannot defer: {reason}. Give it a pool of its own, or rewrite its poke."
-    if has_a_loop_of_its_own(cls):
+    if code_of(cls).has_a_loop_of_its_own:
         return "Move its check to poke(), call super().execute(context), and wrap its class in deferrable()."
     if modes.is_adopted(task.operator):
         return "Remove its execution_timeout."

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from airflow_deferral_provider._airflow.deferring import can_defer
+from airflow_deferral_provider._airflow.deferring import code_of
 from airflow_deferral_provider._airflow.sdk import BaseSensorOperator
 from airflow_deferral_provider.cli._audit import mapping, modes
 from airflow_deferral_provider.cli._audit.load import Folder
@@ -60,7 +60,7 @@ def waiting_tasks(folder: Folder) -> tuple[list[Task], list[Unjudged]]:
         for node in dag.tasks:
             cls = node.operator_class if mapping.is_mapped(node) else node.__class__
             is_sensor = issubclass(cls, BaseSensorOperator)
-            if not is_sensor and not can_defer(cls):
+            if not is_sensor and not code_of(cls).can_defer:
                 continue
             try:
                 operator = mapping.first_instance(node) if mapping.is_mapped(node) else node

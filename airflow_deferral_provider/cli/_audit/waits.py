@@ -25,20 +25,23 @@ def check(task: Task) -> Iterator[Finding]:
             "It has no timeout but the default of seven days.",
             f"Set {'execution_timeout' if old else 'timeout'} to how long the wait may take.",
         )
-    if _polls_fast(sensor) and _is_remote(sensor):
+    # Our triggers share one client for a connection, limit its rate, and slow down when it is throttled.
+    is_paced = task.defers_by_itself and modes.is_ours(sensor)
+    if _polls_fast(sensor) and _is_remote(sensor) and not is_paced:
         yield Finding(
             "fast-poll",
             task,
             f"It asks a remote service every {sensor.poke_interval:g} s.",
             "Raise poke_interval to 30 or more, or pass exponential_backoff=True.",
         )
-    if task.mode == "deferred" and _is_local(sensor):
+    # Ours notices a triggerer that sees another folder, says so, and has workers poke.
+    if task.mode == "deferred" and _is_local(sensor) and not modes.is_ours(sensor, "FileSensor"):
         yield Finding(
             "local-file",
             task,
             "It is deferred, so the triggerer must see the same files as the workers.",
-            "Mount the folder at the same path on the triggerer and ignore this rule, or pass "
-            'deferrable=False and mode="reschedule".',
+            "Use FileSensor from airflow_deferral_provider.sensors, which notices when it does not. Or mount "
+            "the folder at the same path on the triggerer, and ignore this rule.",
         )
     for name in ("soft_fail", "never_fail"):
         if getattr(sensor, name, False) and not _cannot_time_out(task):
