@@ -69,18 +69,23 @@ COMMANDS = {
                 "metavar": "NAME=SLOTS",
                 "help": "the size of a pool, for the deadlock rule; may be repeated",
             },
+            "--all": _switch("show every finding, instead of one for each group of equal ones"),
             **_JSON,
         },
     ),
     "burn": Command(
         "_burn",
-        "measure the slot-hours that waiting has cost",
+        "measure the slot-hours and task starts that waiting has cost",
         "Reads task history through Airflow's REST API, and shows what deferral would give back.",
         {
             "--url": {"help": "of the API server or webserver; or set AIRFLOW_API_URL"},
             "--token": {"help": "a bearer token; better, set AIRFLOW_API_TOKEN"},
             "--username": {"help": "log in instead of giving a token; or set AIRFLOW_API_USERNAME"},
             "--password": {"help": "better, set AIRFLOW_API_PASSWORD"},
+            "--mwaa": {
+                "metavar": "ENVIRONMENT",
+                "help": "log in to this Amazon MWAA environment with your AWS credentials, instead of --url",
+            },
             "--days": {"type": float, "default": 7.0, "help": "the length of the period (default: 7)"},
             "--until": {"metavar": "TIME", "help": "its end, in ISO 8601; UTC if no offset (default: now)"},
             "--worker-concurrency": {
@@ -88,6 +93,18 @@ COMMANDS = {
                 "default": 16,
                 "metavar": "N",
                 "help": "tasks that one Celery worker runs at once (default: 16)",
+            },
+            "--allow-hours": {
+                "type": float,
+                "default": 1.0,
+                "metavar": "N",
+                "help": "exit 1 only if deferral gives back more slot-hours a day than this (default: 1)",
+            },
+            "--allow-starts": {
+                "type": float,
+                "default": 100.0,
+                "metavar": "N",
+                "help": "or if it saves more task starts a day than this (default: 100)",
             },
             "--sensor": {
                 "action": "append",
@@ -107,7 +124,7 @@ COMMANDS = {
         "_migrate",
         "switch DAG files to this provider's sensors",
         "Shows the diff that moves imports of official sensors to this provider and passes deferrable=True. "
-        "What it cannot move safely is left alone and listed.",
+        "Every other sensor is listed with the way to make it defer, or the reason why it cannot.",
         {
             **_FOLDER,
             "--write": _switch("apply the diff"),

@@ -2,6 +2,7 @@
 
 import json
 import socket
+import ssl
 from datetime import UTC, datetime, timedelta
 from urllib.parse import parse_qs, urlsplit
 
@@ -46,6 +47,7 @@ class Server:
 
     def __init__(self, api, capfd):
         self.api, self.capfd, self.url = api, capfd, f"http://{HOST}:{api.port}"
+        self.address = ["--url", self.url]
         self.tasks, self.events = [], []
         self.be("v2")
 
@@ -64,14 +66,14 @@ class Server:
             self.events += [task | {"run_id": "run 1", "event": event, "when": at(t)} for t in times]
 
     def burn(self, *options):
-        status = main(["burn", "--url", self.url, "--until", "2025-03-05", "--days", "1", *options])
+        status = main(["burn", *self.address, "--until", "2025-03-05", "--days", "1", *options])
         out, err = self.capfd.readouterr()
         assert TOKEN not in out + err
         assert Api.password not in out + err
         return status, out, err
 
     def report(self, *options):
-        status, out, err = self.burn("--json", *options)
+        status, out, err = self.burn("--json", "--allow-hours", "0", *options)
         assert err.strip() == ""
         report = json.loads(out)
         assert status == (report["total"]["give_back_hours"] > 0)
@@ -123,11 +125,41 @@ def test_events_give_the_true_slot_time_of_each_mode(server):
         "reschedule": (["reschedule"], (0.4, 0, 0.2)),
         "deferred": (["deferred"], (0.2, 0, 0)),
     }
+    starts = {name: (task["starts"], task["starts_if_deferred"]) for name, task in report["tasks"].items()}
+    assert starts == {"poke": (1, 2), "reschedule": (4, 2), "deferred": (2, 2)}
     assert report["total"]["all_tasks_hours"] == pytest.approx(6.6)
     assert [hour["waiting_slots"] for hour in report["by_hour"][:6]] == pytest.approx(
         [0, 1.2, 1.1, 1.1, 1.2, 0]
     )
     assert [hour["hour"] for hour in report["by_hour"] if hour["other_slots"]] == [6, 7]
+
+
+def test_a_sensor_that_succeeded_at_its_first_poke_has_nothing_to_give_back(server):
+    server.add(row("quick", 1, 1 + 20 / 3600), running=[1])
+    server.add(row("deferrable", 1, 2.001, queued=2, map_index=0), running=[1, 2], deferred=[1.001])
+    server.add(row("deferrable", 3, 3.1, map_index=1), running=[3])
+    tasks = server.report()["tasks"]
+    assert {name: (task["modes"], task["give_back_hours"]) for name, task in tasks.items()} == {
+        "quick": (["short"], 0),
+        "deferrable": (["deferred"], 0),
+    }
+
+
+def test_only_a_gain_above_the_allowance_is_a_finding(server):
+    server.add(row("poke", 1, 1.5), running=[1])
+    pokes = [2 + n / 10 for n in range(12)]
+    ends = [at + 0.001 for at in pokes]
+    server.add(row("reschedule", pokes[-1], ends[-1]), running=pokes, up_for_reschedule=ends[:-1])
+    status, out, _ = server.burn()
+    assert (status, "it is no finding" in out) == (0, True)
+    assert "Sensors took 13 task starts, and would take 4 if all were deferred." in out
+    for options, status in [
+        (["--allow-hours", "0.4"], 1),
+        (["--allow-hours", "0.4", "--days", "2"], 0),
+        (["--allow-starts", "8"], 1),
+        (["--allow-starts", "9"], 0),
+    ]:
+        assert server.burn(*options)[0] == status, options
 
 
 def test_runs_whose_end_airflow_2_does_not_log_are_estimates(server):
@@ -212,7 +244,8 @@ def test_the_tables_and_the_chart(server):
     server.add(row("[red]wait", 1, 2.5), running=[1])
     status, out, _ = server.burn()
     bars = {line.split()[0]: line.count("#") for line in out.splitlines() if line.strip()}
-    assert (status, bars["00:00"], bars["01:00"], bars["02:00"]) == (1, 0, 40, 20)
+    assert status == 1
+    assert {hour: bar for hour, bar in bars.items() if hour.endswith(":00")} == {"01:00": 40, "02:00": 20}
     assert "[red]wait" in out
     assert "Sensors held 1.50 of 1.50 slot-hours" in out
     assert "~" not in out
@@ -233,6 +266,59 @@ def test_a_login_is_sent_as_each_version_wants_it(server, monkeypatch, version, 
     monkeypatch.setenv("AIRFLOW_API_TOKEN", "overridden")
     server.report("--username", Api.login, "--url", f"{server.url}/api/{version}/")
     assert server.api.requests[-1].headers["Authorization"].startswith(scheme)
+
+
+@pytest.fixture
+def mwaa(server, capfd, certificate, monkeypatch):
+    """The web server of an MWAA environment. `server` stands for AWS, which tells where that is."""
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(*certificate)
+    login = {
+        "AWS_ACCESS_KEY_ID": "dummy",
+        "AWS_SECRET_ACCESS_KEY": "dummy",
+        "AWS_DEFAULT_REGION": "eu-west-1",
+    }
+    for name, value in (login | {"AWS_ENDPOINT_URL": server.url, "SSL_CERT_FILE": certificate[0]}).items():
+        monkeypatch.setenv(name, value)
+    # botocore would put "api." or "env." before the address.
+    monkeypatch.setattr("botocore.serialize.Serializer._expand_host_prefix", lambda *_: None)
+    with Api(tls) as api:
+        environment = Server(api, capfd)
+        environment.address = ["--mwaa", "prod"]
+        ticket = {"WebServerHostname": f"{HOST}:{api.port}", "WebToken": Api.password}
+        server.api.reply("/webtoken/prod", body=ticket)
+        yield environment
+
+
+@pytest.mark.parametrize(
+    ("version", "prefix", "cookie", "header"),
+    [
+        ("2.11.0", "", "session", ("Cookie", f"session={TOKEN}")),
+        ("3.0.6", "/pluginsv2", "_token", ("Authorization", f"Bearer {TOKEN}")),
+    ],
+)
+def test_it_logs_in_to_mwaa_as_each_version_wants(server, mwaa, version, prefix, cookie, header):
+    server.api.reply("/environments/prod", body={"Environment": {"AirflowVersion": version}})
+    mwaa.be("v2" if prefix else "v1")
+    mwaa.add(row("poke", 1, 5), running=[1])
+    assert "did not log you in" in mwaa.error()
+
+    welcome = {"Location": "/home", "Set-Cookie": f"{cookie}={TOKEN}; Path=/; Secure"}
+    mwaa.api.reply(f"{prefix}/aws_mwaa/login", 302, headers=welcome)
+    mwaa.api.reply("/home")
+    assert mwaa.report()["total"]["waiting_hours"] == 4
+    assert mwaa.api.requests[0].body.decode() == f"token={Api.password}"
+    assert mwaa.api.requests[-1].headers[header[0]] == header[1]
+
+    mwaa.api.reply(mwaa.prefix + TASKS, 403)
+    assert "IAM policy" in mwaa.error()
+
+
+def test_a_refusal_by_aws_names_the_rights_that_are_needed(server, mwaa):
+    server.api.reply("/environments/prod", 403, {"message": "Not for you"})
+    error = mwaa.error()
+    assert ("Not for you" in error, "airflow:GetEnvironment" in error) == (True, True)
+    assert mwaa.api.requests == []
 
 
 def test_a_busy_server_is_asked_again(server):
@@ -290,6 +376,9 @@ def test_bad_options_are_refused_before_any_request(server):
         (["--days", "nan"], "--days"),
         (["--worker-concurrency", "0"], "--worker-concurrency"),
         (["--until", "yesterday"], "--until"),
+        (["--allow-hours", "-1"], "--allow-hours"),
+        (["--allow-starts", "nan"], "--allow-starts"),
+        (["--mwaa", "prod"], "takes no --url"),
     ]:
         assert cure in server.error(*options)
     assert server.api.requests == []

@@ -45,14 +45,15 @@ def test_reported_slot_time_is_the_true_slot_time(e2e_postgres, tmp_path):
         run = airflow.trigger("modes")["modes"]
         run.wait("running", "poke")
         run.wait("deferred", "deferred")
-        run.wait("up_for_reschedule", "reschedule", times=3)
+        # Each takes 8 s or more, so the wait in poke mode outlasts what burn calls short.
+        run.wait("up_for_reschedule", "reschedule", times=5)
         awaited.touch()
         assert run.finish() == "success"
         if not AIRFLOW_3:
             airflow.wait(lambda: answers_http(airflow.port, "/api/v1/version"), "the webserver")
         login = {"AIRFLOW_API_USERNAME": airflow.login, "AIRFLOW_API_PASSWORD": airflow.password}
         burn = subprocess.run(
-            [sys.executable, "-c", MAIN, "burn", "--url", airflow.url, "--json"],
+            [sys.executable, "-c", MAIN, "burn", "--url", airflow.url, "--json", "--allow-hours", "0"],
             env=airflow.env | login,
             capture_output=True,
             text=True,
@@ -87,5 +88,5 @@ def test_reported_slot_time_is_the_true_slot_time(e2e_postgres, tmp_path):
             assert 0 < row["waiting_hours"] * 3600 < truth["poke"][0], name
     if VERSION not in ((3, 0), (3, 1)):
         for mode in ("poke", "reschedule", "deferred"):
-            assert tasks[mode]["modes"] == [mode]
+            assert (tasks[mode]["modes"], tasks[mode]["starts"]) == ([mode], truth[mode][1])
         assert tasks["deferred"]["give_back_hours"] == 0 < tasks["reschedule"]["give_back_hours"]

@@ -11,12 +11,15 @@ from typing import Any
 import httpx
 from rich.progress import Progress
 
+from airflow_deferral_provider.cli._burn._mwaa import Ticket
 from airflow_deferral_provider.cli._report import Misuse, printable
 
 PAGE = 1000  # The server lowers it to its own limit.
 ATTEMPTS = 4
+MAX_REDIRECTS = 5
 BUSY = (429, 502, 503, 504)
 URL_CURE = "Give --url the address of Airflow's web UI, with its path prefix if it has one."
+MWAA_CURE = "Check that your IAM policy gives you an Airflow role that may read task instances."
 BASIC_AUTH_CURE = (
     " Airflow 2 accepts a username and password only if [api] auth_backends includes "
     "airflow.providers.fab.auth_manager.api.auth.backend.basic_auth."
@@ -38,6 +41,7 @@ class Api:
         self.progress = progress
         self.version = ""
         self.is_v1 = False
+        self._is_mwaa = False
         #: What limits the figures, for the report.
         self.notes: list[str] = []
         self._url = _base_url(url)
@@ -57,6 +61,22 @@ class Api:
 
     def close(self) -> None:
         self._client.close()
+
+    def log_in_to_mwaa(self, ticket: Ticket) -> None:
+        """Airflow 2 then goes by its session cookie. On Airflow 3, a cookie holds the bearer token."""
+        self._is_mwaa, self.is_v1 = True, ticket.is_airflow_2
+        prefix, wanted = ("", "session") if self.is_v1 else ("/pluginsv2", "_token")
+        response = self._request("POST", f"{self._url}{prefix}/aws_mwaa/login", data={"token": ticket.token})
+        for _ in range(MAX_REDIRECTS):
+            following = str(response.next_request.url) if response.next_request else ""
+            if not following.startswith(f"{self._url}/"):
+                break
+            response = self._request("GET", following)
+        cookies = {cookie.name: cookie.value or "" for cookie in self._client.cookies.jar}
+        if response.is_error or wanted not in cookies:
+            raise Misuse(f"{self._url} answered {response.status_code} and did not log you in. {MWAA_CURE}")
+        if not self.is_v1:
+            self._use_token(cookies[wanted])
 
     def connect(self) -> None:
         try:
@@ -101,13 +121,15 @@ class Api:
     def _send(self, path: str, query: Any = None, body: Any = None) -> Any:
         url = self._url + path
         for attempt in range(1, ATTEMPTS + 1):
-            response = self._request(url, query, body)
+            response = self._request("POST" if body else "GET", url, params=query, json=body)
             if response.status_code not in BUSY or attempt == ATTEMPTS:
                 break
             pause = response.headers.get("Retry-After", "")
             time.sleep(min(int(pause), 60) if pause.isdecimal() else attempt)
         status = response.status_code
         answered = f"{url} answered {status}"
+        if status in (401, 403) and self._is_mwaa:
+            raise Refused(f"{answered}. {MWAA_CURE}")
         if status in (401, 403):
             raise Refused(
                 f"{answered}. Check --token, or --username and --password, and that the user may read "
@@ -127,9 +149,9 @@ class Api:
         except ValueError:
             raise Misuse(f"{answered}, but not with JSON. Is it a sign-in page? {URL_CURE}") from None
 
-    def _request(self, url: str, query: Any, body: Any) -> httpx.Response:
+    def _request(self, method: str, url: str, **content: Any) -> httpx.Response:
         try:
-            return self._client.request("POST" if body else "GET", url, params=query, json=body)
+            return self._client.request(method, url, **content)
         except httpx.TimeoutException:
             raise Misuse(f"{url} did not answer in time. Raise --timeout, or lower --days.") from None
         except httpx.ConnectError as error:
@@ -145,7 +167,7 @@ class Api:
 def _base_url(text: str) -> str:
     """A refused URL is not quoted, since it may hold a password."""
     if not text:
-        raise Misuse("Give the address of Airflow's web UI in --url or AIRFLOW_API_URL.")
+        raise Misuse("Give the address of Airflow's web UI in --url or AIRFLOW_API_URL, or pass --mwaa.")
     try:
         url = httpx.URL(text.strip())
         valid = url.scheme in ("http", "https") and url.host and 0 <= (url.port or 0) < 65536

@@ -7,7 +7,7 @@ from typing import Any
 from rich.console import RenderableType
 from rich.text import Text
 
-from airflow_deferral_provider.cli._report import printable, table
+from airflow_deferral_provider.cli._report import counted, printable, table
 
 TOP = 15
 BAR = 40
@@ -19,7 +19,7 @@ GROUPS = {
 }
 
 
-def parts(data: dict[str, Any]) -> list[RenderableType]:
+def parts(data: dict[str, Any], is_worth_it: bool) -> list[RenderableType]:
     since, until = (data[edge][:16].replace("T", " ") for edge in ("since", "until"))
     heading = printable(f"Airflow {data['airflow_version']}, {since} to {until} UTC\n")
     notes = [printable(f"Note: {note}") for note in data["notes"]]
@@ -27,7 +27,12 @@ def parts(data: dict[str, Any]) -> list[RenderableType]:
         hint = "Name those whose class does not end in Sensor with --sensor."
         return [heading, f"No sensor held a slot in this period. {hint}", *notes]
     tables = [_ranking(data[key], *layout) for key, layout in GROUPS.items()]
-    return [heading, *tables, _chart(data["by_hour"]), _workers(data), *_summary(data), *notes]
+    busy = [row for row in data["by_hour"] if round(row["waiting_slots"], 2) or round(row["other_slots"], 2)]
+    tables += [_chart(busy)] if busy else []
+    verdict = (
+        [] if is_worth_it else ["The gain is within --allow-hours and --allow-starts, so it is no finding."]
+    )
+    return [heading, *tables, _workers(data), *_summary(data), *verdict, *notes]
 
 
 def _hours(hours: float) -> str:
@@ -41,13 +46,15 @@ def _waiting(row: dict[str, Any]) -> str:
 def _ranking(rows: list[dict[str, Any]], title: str, columns: dict[str, str]) -> RenderableType:
     return table(
         title + (f" (top {TOP} of {len(rows)}; --json has all)" if len(rows) > TOP else ""),
-        [*columns, "Tries", "Slot-hours waiting", "Deferral gives back"],
+        [*columns, "Tries", "Slot-hours waiting", "Deferral gives back", "Task starts", "If deferred"],
         (
             [
                 *(", ".join(row[key]) if key == "modes" else row[key] for key in columns.values()),
                 row["tries"],
                 _waiting(row),
                 _hours(row["give_back_hours"]),
+                f"{row['starts']:,}",
+                f"{row['starts_if_deferred']:,}",
             ]
             for row in rows[:TOP]
         ),
@@ -55,7 +62,7 @@ def _ranking(rows: list[dict[str, Any]], title: str, columns: dict[str, str]) ->
 
 
 def _chart(hours: list[dict[str, Any]]) -> RenderableType:
-    scale = BAR / (max(row["waiting_slots"] + row["other_slots"] for row in hours) or 1)
+    scale = BAR / max(row["waiting_slots"] + row["other_slots"] for row in hours)
     return table(
         "Mean slots held by hour of day",
         ["UTC", "Waiting", "Other", "# waiting, . other tasks"],
@@ -92,8 +99,10 @@ def _summary(data: dict[str, Any]) -> list[str]:
     lines = [
         f"Sensors held {_waiting(total)} of {_hours(total['all_tasks_hours'])} slot-hours "
         f"({total['waiting_hours'] / total['all_tasks_hours']:.0%}).",
-        f"Deferral would give back an estimated {_hours(total['give_back_hours'])}, after the two short runs "
+        f"Deferral would give back an estimated {_hours(total['give_back_hours'])}, after the two runs "
         f"that each wait still needs ({short['seconds']:.1f} s each, {source}).",
+        f"Sensors took {counted(total['starts'], 'task start')}, and would take "
+        f"{total['starts_if_deferred']:,} if all were deferred.",
     ]
     if total["estimated_hours"]:
         lines.append(

@@ -12,6 +12,11 @@ from airflow_deferral_provider.cli._burn._history import Try
 
 #: Seconds, for a history that has no short run to measure.
 ASSUMED_SHORT_RUN = 5.0
+#: The API shows a sensor's mode only once it leaves its slot. One that ends in its first run within so many
+#: seconds has not waited for long enough to tell, or to gain by deferring.
+SHORT_WAIT = 30
+#: A task that leaves its slot in other tries is taken to have had a slow first poke, up to this length.
+SLOW_POKE = 900
 OFF_WORKER = ("deferred", "up_for_reschedule", "scheduled", "queued")
 
 
@@ -42,6 +47,8 @@ class Use(NamedTuple):
     held: list[Span]
     queued: list[Span]
     held_if_deferred: list[Span]
+    starts: int
+    starts_if_deferred: int
 
 
 def short_run(tries: Iterable[Try]) -> ShortRun:
@@ -56,17 +63,44 @@ def short_run(tries: Iterable[Try]) -> ShortRun:
     return ShortRun(median(lengths), True) if lengths else ShortRun(ASSUMED_SHORT_RUN, False)
 
 
-def use(attempt: Try, short: float, period: Span) -> Use:
+def uses(tries: Sequence[Try], short: float, period: Span) -> list[Use]:
+    shown = ((attempt, _mode(attempt, _runs(attempt))) for attempt in tries)
+    usual = {_task(attempt): mode for attempt, mode in shown if mode != "poke"}
+    return [_use(attempt, usual.get(_task(attempt)), short, period) for attempt in tries]
+
+
+def _task(attempt: Try) -> tuple[str, str]:
+    return attempt.key.dag_id, attempt.key.task_id
+
+
+def _use(attempt: Try, usual_mode: str | None, short: float, period: Span) -> Use:
     runs = _runs(attempt)
     held = [
         Span(run.start, min(run.start + short, following.start) if run.end is None else run.end)
         for run, following in pairwise([*runs, Run(inf, inf)])
     ]
     mode = _mode(attempt, runs)
+    gains = attempt.is_sensor and mode != "deferred"
+    if mode == "poke" and sum(end - start for start, end in held) <= (
+        SLOW_POKE if usual_mode else SHORT_WAIT
+    ):
+        mode, gains = usual_mode or "short", False
     exact = bool(attempt.events) and all(run.end is not None for run in runs)
-    deferred = _if_deferred(attempt, held, short) if attempt.is_sensor and mode != "deferred" else held
-    queued = _queued(attempt, held)
-    return Use(attempt, mode, exact, *(_clip(spans, period) for spans in (held, queued, deferred)))
+    deferred = _if_deferred(attempt, held, short) if gains else held
+    return Use(
+        attempt,
+        mode,
+        exact,
+        held=_clip(held, period),
+        queued=_clip(_queued(attempt, held), period),
+        held_if_deferred=_clip(deferred, period),
+        starts=_starts(held, period),
+        starts_if_deferred=_starts(deferred, period),
+    )
+
+
+def _starts(spans: Iterable[Span], period: Span) -> int:
+    return sum(period.start <= span.start < period.end for span in spans)
 
 
 def _runs(attempt: Try) -> list[Run]:

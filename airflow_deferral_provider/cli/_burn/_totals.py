@@ -71,6 +71,8 @@ def _sums(waits: Sequence[Use], in_pool_slots: bool = False) -> dict[str, Any]:
         "waiting_hours": waiting,
         "estimated_hours": estimated,
         "give_back_hours": give_back,
+        "starts": sum(use.starts for use in waits),
+        "starts_if_deferred": sum(use.starts_if_deferred for use in waits),
     }
 
 
