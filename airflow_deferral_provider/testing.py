@@ -60,7 +60,7 @@ def run_sensor(sensor: Any, *, on_wait: Callable[[], object] | None = None, **op
     Run a sensor to its end.
 
     :param on_wait: called when the sensor first defers, reschedules or sleeps: make the data arrive.
-    :param options: as for :class:`SensorRun`.
+    :param options: as for ``SensorRun``.
     """
     clock = _Announcing(options.pop("clock", None) or Clock(), on_wait)
     run = SensorRun(sensor, clock=clock, **options).start()
@@ -94,7 +94,7 @@ class SensorRun:
     not come back from JSON unchanged.
 
     :param context: what templates and callables see, such as ``{"ds": "2024-01-31"}``.
-    :param clock: a :class:`FakeClock`, with which hours pass at once. By default time is real.
+    :param clock: a ``FakeClock``, with which hours pass at once. By default time is real.
     :param settings: ``[deferral]`` options that replace the configured ones, such as ``{"max_outage": 60}``.
     :param min_deferral: stands in for ``[deferral] min_deferral``, which only a scheduler needs.
     :param max_block: seconds for which a trigger may keep its loop busy.

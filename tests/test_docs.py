@@ -6,19 +6,26 @@ from pathlib import Path
 
 import pytest
 
+from airflow_deferral_provider import __version__
 from airflow_deferral_provider._airflow.sdk import DAG
 from airflow_deferral_provider._contract.plain import is_plain
 from airflow_deferral_provider.sensors import BaseDeferrableSensor
 from airflow_deferral_provider.sensors.adopted import Adopted
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 EXAMPLES = sorted(ROOT.glob("docs/examples/*.py"))
+
+
+def python_in(page):
+    return re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+
+
 BLOCKS = [
     pytest.param(block, id=f"{page.name}-{n}")
     for page in PAGES
-    if page.name != "asset-watchers.md"
-    for n, block in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+    for n, block in enumerate(python_in(page))
+    if "AssetWatcher" not in block and "def test_" not in block
 ]
 
 
@@ -46,7 +53,7 @@ def test_example_dags_load_and_the_docs_point_to_them(path, built):
 def test_code_in_the_docs_builds_valid_conditions(block, built):
     with DAG("docs"):
         exec("from airflow_deferral_provider.sensors import *\n" + block, {"__name__": "example"})
-    assert built or "def test_" in block
+    assert built
     for sensor in built:
         end = datetime(2024, 2, 1, tzinfo=UTC)
         context = {"ds": "2024-01-31", "logical_date": end, "data_interval_end": end}
@@ -58,19 +65,38 @@ def test_code_in_the_docs_builds_valid_conditions(block, built):
 
 @pytest.mark.airflow_3_3
 def test_the_asset_watcher_in_the_docs_loads():
-    [block] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/asset-watchers.md").read_text(), re.DOTALL)
+    [block] = python_in(ROOT / "docs/guides/asset-watchers.md")
     exec(block, namespace := {"__name__": "example"})
     assert namespace["exports"].watchers[0].trigger.serialize()[1]["bucket_key"]
 
 
-def test_the_custom_sensor_in_the_docs_passes_its_own_test(tmp_path, monkeypatch):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL)
-    (tmp_path / "lock_files.py").write_text(blocks[1])
-    monkeypatch.syspath_prepend(tmp_path)
-    importlib.import_module("lock_files").test_it_waits_for_the_lock_to_go(tmp_path)
+@pytest.mark.parametrize("name", ["extending", "testing"])
+def test_the_tests_in_the_docs_pass(name, tmp_path_factory, monkeypatch):
+    [block] = python_in(ROOT / f"docs/guides/{name}.md")
+    folder = tmp_path_factory.mktemp(name)
+    (folder / f"docs_on_{name}.py").write_text(block)
+    monkeypatch.syspath_prepend(folder)
+    module = importlib.import_module(f"docs_on_{name}")
+    tests = [test for called, test in vars(module).items() if called.startswith("test_")]
+    assert tests
+    for test in tests:
+        test(tmp_path_factory.mktemp(name))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
-    assert [link for link in links if not (page.parent / link).exists()] == []
+@pytest.mark.parametrize("page", sorted(ROOT.glob("*.md")), ids=lambda page: page.name)
+def test_links_outside_the_manual_lead_somewhere(page):
+    """MkDocs checks those inside it."""
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = ROOT / (path or page.name)
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [
+                re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings
+            ]
+
+
+def test_the_docs_name_this_version():
+    assert f"## {__version__}\n" in (ROOT / "CHANGELOG.md").read_text()
+    wheels = re.findall(r"provider-([\d.]+)-py3", (ROOT / "docs/guides/installing.md").read_text())
+    assert set(wheels) == {__version__}

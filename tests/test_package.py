@@ -88,7 +88,7 @@ def test_the_manifest_and_the_docs_list_the_settings():
     defaults = {name: option["default"] for name, option in options.items()}
     numbers = {name: float(defaults[name]) for name, option in options.items() if option["type"] != "string"}
     assert numbers == Settings()._asdict()
-    page = (ROOT / "docs/configuration.md").read_text()
+    page = (ROOT / "docs/reference/configuration.md").read_text()
     assert dict(re.findall(r"^\| `(\w+)` \| `?([\d*]*)`? ?\|", page, re.MULTILINE)) == defaults
 
 

@@ -14,7 +14,7 @@ class Answer(NamedTuple):
     """
     What a source says about a condition.
 
-    Make one with :meth:`found`, :meth:`not_yet` or :meth:`failed`. Each takes the fields from
+    Make one with ``found``, ``not_yet`` or ``failed``. Each takes the fields from
     ``fingerprint`` on as keywords. Times are seconds since the epoch.
     """
 

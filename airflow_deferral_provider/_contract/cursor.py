@@ -29,7 +29,7 @@ class Cursor:
     """
     An arrival is new if it is not in ``seen``, and is either later than ``floor`` or in an unknown place.
 
-    :meth:`pick` may run in other threads at any time, so :meth:`take` asks again.
+    ``pick`` may run in other threads at any time, so ``take`` asks again.
     """
 
     def __init__(self, floor: float) -> None:

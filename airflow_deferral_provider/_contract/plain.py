@@ -35,7 +35,7 @@ _TYPES: dict[str, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
 
 
 def encode(value: Any) -> Any:
-    """Tag the types that JSON lacks, so that :func:`decode` restores them. Unknown types stay as they are."""
+    """Tag the types that JSON lacks, so that ``decode`` restores them. Unknown types stay as they are."""
     if isinstance(value, list):
         return [encode(item) for item in value]
     if isinstance(value, Mapping):

@@ -93,7 +93,7 @@ def why_not_yet(plan: Plan, watch: WatchState, answer: Answer, now: float) -> An
 
 
 def wake_at(plan: Plan, watch: WatchState) -> float:
-    """When to send :func:`recheck`, if no check has brought an event by then."""
+    """When to send ``recheck``, if no check has brought an event by then."""
     moments = [plan.recheck_at or math.inf]
     if watch.answer and not watch.trusted:
         moments.append(watch.began + max(interval(plan, watch.began), pace.SAFETY_INTERVAL))

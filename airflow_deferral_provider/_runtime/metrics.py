@@ -1,4 +1,4 @@
-"""The triggerer's metrics. ``docs/operations.md`` lists them."""
+"""The triggerer's metrics. ``docs/guides/operations.md`` lists them."""
 
 from __future__ import annotations
 

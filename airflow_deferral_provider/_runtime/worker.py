@@ -87,7 +87,7 @@ class WorkerRun:
         self._published_at = 0.0
 
     def begin(self) -> Any:
-        """Returns the task's result, or a :class:`Handover`."""
+        """Returns the task's result, or a ``Handover``."""
         return self._carry_out(self._begin)
 
     def resume(self, stored_event: Any) -> Any:
@@ -306,7 +306,7 @@ class WorkerRun:
         }
 
     def _memo(self) -> dict[str, Any]:
-        """What :meth:`hint` gets."""
+        """What ``hint`` gets."""
         kept = ("started_at", "deadline", "arguments", "started_work")
         return {name: getattr(self._state, name) for name in kept}
 

@@ -33,7 +33,7 @@ class Lanes(Generic[T]):
         self._waiting.setdefault(lane.slow, {}).setdefault(lane, deque()).append(batch)
 
     def take(self, slots: int) -> tuple[Lane, T] | None:
-        """The next batch, if one may start. Call :meth:`done` when it has ended."""
+        """The next batch, if one may start. Call ``done`` when it has ended."""
         slow, quick = self._running_of_kind[True], self._running_of_kind[False]
         kinds = [kind for kind in self._waiting if not kind or slow < max(slots - 1, 1)]
         if slow + quick >= slots or not kinds:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 class BaseDeferrableSensor(Lateness, BaseSensorOperator):
     """
-    Waits for :meth:`condition` to hold at :attr:`source_class`, in poke, reschedule or deferred mode.
+    Waits for ``condition`` to hold at ``source_class``, in poke, reschedule or deferred mode.
 
     :param deferrable: wait in the triggerer, whatever ``mode`` says. By default
         ``[operators] default_deferrable`` decides.

@@ -27,10 +27,10 @@ class Topics(Protocol):
 
 class Source:
     """
-    Checks conditions on one connection. Override :meth:`check`, and whatever else the backend needs.
+    Checks conditions on one connection. Override ``check``, and whatever else the backend needs.
 
     A worker opens a source for each poke. The triggerer opens one for all conditions that have the same
-    ``"conn_id"`` and ``"options"``, which are found here as :attr:`connection` and :attr:`options`.
+    ``"conn_id"`` and ``"options"``, which are found here as ``connection`` and ``options``.
     """
 
     #: The most requests in flight, where that is less than ``[deferral] max_concurrent_requests``.
@@ -54,21 +54,21 @@ class Source:
     # What a backend overrides.
 
     async def open(self) -> None:
-        """Make the client. Import libraries and read files through :meth:`in_thread`."""
+        """Make the client. Import libraries and read files through ``in_thread``."""
 
     async def close(self) -> None:
-        """Release the client. Also called when :meth:`open` has failed."""
+        """Release the client. Also called when ``open`` has failed."""
 
     async def check(self, condition: Condition) -> Answer:
-        """Check one condition. Runs as one :meth:`request`."""
+        """Check one condition. Runs as one ``request``."""
         raise NotImplementedError(f"{type(self).__name__} must override check() or check_many()")
 
     def batch_key(self, condition: Condition) -> Hashable | None:
-        """Due conditions with the same key go to one call of :meth:`check_many`; with None, alone."""
+        """Due conditions with the same key go to one call of ``check_many``; with None, alone."""
         return None
 
     async def check_many(self, conditions: Sequence[Condition]) -> Sequence[Answer | Exception]:
-        """Return one answer or error for each condition. Wrap each round trip in :meth:`request`."""
+        """Return one answer or error for each condition. Wrap each round trip in ``request``."""
 
         async def one(condition: Condition) -> Answer:
             async with self.request():

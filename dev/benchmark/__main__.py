@@ -1,4 +1,4 @@
-"""Measure what waiting costs, and write the figures to docs/performance.md."""
+"""Measure what waiting costs, and write the figures to docs/internals/performance.md."""
 
 import argparse
 import resource

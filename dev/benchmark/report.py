@@ -13,7 +13,7 @@ from .scenarios import OFFICIAL, TITLES, UNBATCHED
 from .targets import above_idle, on_one_loop, over_idle, times_less
 from .triggerer import OFFICIAL_SHARE
 
-PAGE = ROOT / "docs" / "performance.md"
+PAGE = ROOT / "docs" / "internals" / "performance.md"
 LOOP_COLUMNS = {
     "cpu_ms": "CPU, ms",
     "requests": "Requests",

@@ -1,4 +1,4 @@
-"""docs/contract.md, row by row, on every backend and in every mode."""
+"""docs/reference/contract.md, row by row, on every backend and in every mode."""
 
 import json
 import time

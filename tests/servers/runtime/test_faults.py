@@ -181,7 +181,7 @@ async def test_metrics_show_waits_checks_and_an_outage(backend, monkeypatch):
     backend.arrive()
     await event
     await until(lambda: sent["outages"] == sent["waits"] == 0)
-    page = (backends.ROOT / "docs/operations.md").read_text()
+    page = (backends.ROOT / "docs/guides/operations.md").read_text()
     assert {"checks", "batches", "batch_size", "lateness"} <= set(sent)
     assert [name for name in sent if f"`deferral.{name}`" not in page] == []
 

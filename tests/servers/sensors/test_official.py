@@ -1,4 +1,4 @@
-"""The official sensor and ours, on the same inputs. docs/differences.md lists where they part."""
+"""The official sensor and ours, on the same inputs. The manual's Differences page says where they part."""
 
 import inspect
 import pkgutil

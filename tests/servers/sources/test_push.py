@@ -141,7 +141,7 @@ async def test_at_the_watch_limit_files_are_polled(backend, monkeypatch):
 
 @on(*POSTGRES)
 async def test_postgres_pushes_with_the_sql_from_the_docs(backend):
-    page = (backends.ROOT / "docs/sensors.md").read_text()
+    page = (backends.ROOT / "docs/reference/sensors/audit-table.md").read_text()
     sql = page.partition("```sql\n")[2].partition("```")[0]
     backend.execute(sql.replace("ops.load_audit", backend.name).replace("ops.", backend.name))
     run, event = await start(backend, notify_channel="load_audit")

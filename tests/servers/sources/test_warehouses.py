@@ -1,4 +1,4 @@
-"""The SQL sensors through the real hooks of other databases. docs/sensors.md says what is behind each."""
+"""The SQL sensors through the real hooks of other databases. The manual says what is behind each."""
 
 import asyncio
 import functools
