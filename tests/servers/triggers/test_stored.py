@@ -7,7 +7,7 @@ from datetime import timedelta
 
 import pytest
 
-from airflow_deferral_provider import triggers
+from airflow_deferral_provider import __version__, triggers
 from airflow_deferral_provider._airflow.sdk import TaskDeferred
 from airflow_deferral_provider._contract.cursor import Arrival, Cursor
 from airflow_deferral_provider.testing import SensorRun
@@ -73,3 +73,8 @@ def test_every_trigger_has_a_stored_form():
     kinds = ("waits", "watchers", "waits_on_dags", "waits_in_helpers")
     stored = {each["trigger"][0] for release in RELEASES for kind in kinds for each in release.get(kind, ())}
     assert stored == {f"{triggers.__name__}.{name}" for name in triggers.__all__}
+
+
+def test_this_version_has_recorded_what_it_stores():
+    release = json.loads((backends.ROOT / f"tests/stored/{__version__}.json").read_text())
+    assert release["waits"] and release["watchers"] and release["job"]
