@@ -101,7 +101,7 @@ def test_airflow_dags_test_and_doctor(world):
 
         airflow.cli(["dags", "reserialize"])
         [finding] = helpers()
-        assert (finding["level"], "loads all 1 DAG files" in finding["message"]) == ("ok", True)
+        assert (finding["level"], "loads the 1 DAG file that" in finding["message"]) == ("ok", True)
         (airflow.home / "dags" / "unaware.py").write_text("import only_on_workers  # airflow dag")
         [finding] = helpers()
         assert finding["level"] == "warning"

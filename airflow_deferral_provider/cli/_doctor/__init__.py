@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from rich.text import Text
 
 from airflow_deferral_provider.cli._doctor import connections, deployment, helpers
-from airflow_deferral_provider.cli._report import Report, table
+from airflow_deferral_provider.cli._report import Report, counted, table
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -25,6 +25,6 @@ def run(arguments: argparse.Namespace, progress: Progress) -> Report:
         findings.append(connections.examine(conn_id))
     problems = sum(finding.level in ("warning", "error") for finding in findings)
     rows = [(Text(f.level, _COLOURS[f.level]), f.check, f.message, f.cure) for f in findings]
-    verdict = f"{problems} to see to." if problems else "This deployment is ready to defer."
+    verdict = f"Found {counted(problems, 'problem')}." if problems else "This deployment is ready to defer."
     parts: list[RenderableType] = [table("Deferral", ["", "Check", "Finding", "Cure"], rows), verdict]
     return Report({"findings": [finding._asdict() for finding in findings]}, parts, problems > 0)

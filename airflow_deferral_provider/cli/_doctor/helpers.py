@@ -14,6 +14,7 @@ from airflow_deferral_provider._runtime import one_off
 from airflow_deferral_provider._runtime.helpers.source import HelperSource
 from airflow_deferral_provider._runtime.runner import Reported
 from airflow_deferral_provider.cli._doctor.finding import Finding
+from airflow_deferral_provider.cli._report import counted
 from airflow_deferral_provider.sources import Answer, Condition, LastingFault, PassingFault
 
 if TYPE_CHECKING:
@@ -41,7 +42,8 @@ def examine(progress: Progress) -> Iterator[Finding]:
         message = f"A helper process cannot load {len(causes)} of {len(files)} DAG files here: {named}."
         yield Finding("warning", "helpers", message, cure or "")
     if not faults:
-        yield Finding("ok", "helpers", f"A helper process starts here, and loads all {len(files)} DAG files.")
+        known = counted(len(files), "DAG file")
+        yield Finding("ok", "helpers", f"A helper starts here, and loads the {known} that Airflow knows.")
 
 
 class _Loader(HelperSource):
