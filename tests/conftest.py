@@ -31,6 +31,8 @@ os.environ.update(
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,
     # A client that was given no endpoint stays on this machine.
     AWS_ENDPOINT_URL="http://127.0.0.1:1",
+    # The commands fold their tables to this width, whichever terminal runs the tests.
+    COLUMNS="160",
 )
 
 from hypothesis import HealthCheck, settings  # noqa: E402

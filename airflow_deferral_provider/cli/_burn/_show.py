@@ -17,6 +17,8 @@ GROUPS = {
     "by_pool": ("By pool, in pool slots", {"Pool": "pool"}),
     "by_queue": ("By queue", {"Queue": "queue"}),
 }
+#: On two lines each, to leave room for the names.
+FIGURES = ("Tries", "Slot-hours\nwaiting", "Deferral\ngives back", "Task\nstarts", "If\ndeferred")
 
 
 def parts(data: dict[str, Any], is_worth_it: bool) -> list[RenderableType]:
@@ -46,7 +48,7 @@ def _waiting(row: dict[str, Any]) -> str:
 def _ranking(rows: list[dict[str, Any]], title: str, columns: dict[str, str]) -> RenderableType:
     return table(
         title + (f" (top {TOP} of {len(rows)}; --json has all)" if len(rows) > TOP else ""),
-        [*columns, "Tries", "Slot-hours waiting", "Deferral gives back", "Task starts", "If deferred"],
+        [*columns, *FIGURES],
         (
             [
                 *(", ".join(row[key]) if key == "modes" else row[key] for key in columns.values()),
