@@ -14,13 +14,13 @@ class FileSensor(MatchingSensor):
     """
     Waits for a file, a folder with a file in it, or a glob, and returns the matching paths.
 
+    It also takes ``min_size``, ``min_count``, ``newer_than`` and ``quiet_period``.
+
     :param filepath: absolute, or relative to the connection's ``path``.
     :param fs_conn_id: the file system connection.
     :param recursive: let ``**`` match any depth of folders.
     :param start_from_trigger: ignored.
     :param trigger_kwargs: ignored.
-
-    It also takes ``min_size``, ``min_count``, ``newer_than`` and ``quiet_period``.
     """
 
     template_fields: Sequence[str] = ("filepath", "fs_conn_id", *MatchingSensor.template_fields)

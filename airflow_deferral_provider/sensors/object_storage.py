@@ -16,10 +16,10 @@ class ObjectStorageSensor(MatchingSensor):
     Waits for files in any store that Airflow's object storage can reach, and returns the path, size and
     time of each.
 
+    It also takes ``min_size``, ``min_count``, ``newer_than`` and ``quiet_period``.
+
     :param path: the URL of a file, of a folder with a file in it, or with wildcards: ``gs://bucket/in/*.csv``.
     :param conn_id: the store's connection. It may also stand in the URL: ``gs://conn_id@bucket/...``.
-
-    It also takes ``min_size``, ``min_count``, ``newer_than`` and ``quiet_period``.
     """
 
     template_fields: Sequence[str] = ("path", "conn_id", *MatchingSensor.template_fields)

@@ -18,6 +18,8 @@ class S3KeySensor(MatchingSensor):
     """
     Waits for objects in S3, and returns the bucket, key, size, ETag and time of each.
 
+    It also takes ``min_size``, ``min_count``, ``newer_than`` and ``quiet_period``.
+
     :param bucket_key: a key, an ``s3://`` URL, or a list of them, all of which must be there.
     :param bucket_name: the bucket, unless ``bucket_key`` is a URL.
     :param wildcard_match: the key is a Unix wildcard pattern.
@@ -31,8 +33,6 @@ class S3KeySensor(MatchingSensor):
     :param verify: False to skip checking certificates, or the path of a CA bundle.
     :param botocore_config: arguments of ``botocore.config.Config``.
     :param region: ignored, as it is by the official sensor.
-
-    It also takes ``min_size``, ``min_count``, ``newer_than`` and ``quiet_period``.
     """
 
     template_fields: Sequence[str] = (
