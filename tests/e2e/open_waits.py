@@ -24,7 +24,23 @@ def open_them(world, airflow):
     runs["reports"].wait("deferred", "africa", "americas", "asia", "europe", "embargo")
     runs["reports"].wait("up_for_reschedule", "audit")
     airflow.wait(lambda: runs["reports"].xcom("template", key="deferral_status"), "a poke")
+    # A triggerer that stalls on a busy machine makes workers poke for a minute, until it takes over again.
+    try:
+        airflow.wait(lambda: causes(runs).keys() == {"partner_ready"}, "the triggerer to take over", 300)
+    except TimeoutError as error:
+        error.add_note(f"Workers poke because: {causes(runs)}")
+        raise
     return runs
+
+
+def causes(runs):
+    """Why workers are poking, by task."""
+    statuses = {
+        task.task_id: run.xcom(task.task_id, key="deferral_status") or {}
+        for run in runs.values()
+        for task in run.tasks()
+    }
+    return {task_id: status["cause"] for task_id, status in statuses.items() if "cause" in status}
 
 
 def command(airflow, *arguments):
