@@ -31,6 +31,8 @@ NAMES = {"cpu_ms": "CPU", "kib_per_wait": "memory", "mib": "memory", "cpu_per_mi
 
 
 def show(results: Results) -> None:
+    if not results:
+        print("No runs are saved yet, so there is nothing to report.")
     for level in (loop, triggerer, external, helpers, page):
         if any(name.partition("/")[0] == level.__name__ for name in results):
             print(f"\n{level.__name__}", *level(results), sep="\n")
@@ -116,4 +118,6 @@ def page(results: Results) -> Iterator[str]:
 
 def _verdict(what: str, sample: Sample, at_least: float = -math.inf, at_most: float = math.inf) -> str:
     target = f"at most {at_most:g}" if at_most < math.inf else f"at least {at_least:g}"
-    return f"  {'met' if at_least <= sample.median <= at_most else 'MISSED':8}{what}: {sample}; {target}"
+    is_met = at_least <= sample.median <= at_most
+    verdict = "no data" if math.isnan(sample.median) else "met" if is_met else "MISSED"
+    return f"  {verdict:8}{what}: {sample}; {target}"
