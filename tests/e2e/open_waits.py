@@ -35,12 +35,15 @@ def open_them(world, airflow):
 
 def causes(runs):
     """Why workers are poking, by task."""
-    statuses = {
-        task.task_id: run.xcom(task.task_id, key="deferral_status") or {}
-        for run in runs.values()
-        for task in run.tasks()
-    }
+    statuses = {task.task_id: status_of(run, task.task_id) for run in runs.values() for task in run.tasks()}
     return {task_id: status["cause"] for task_id, status in statuses.items() if "cause" in status}
+
+
+def status_of(run, task_id):
+    status = run.xcom(task_id, key="deferral_status") or {}
+    while isinstance(status, str):  # it is stored as JSON text, which Airflow 3.0 encodes once more
+        status = json.loads(status)
+    return status
 
 
 def command(airflow, *arguments):
