@@ -19,7 +19,9 @@ def open_them(world, airflow):
     world.put("sales/eu.csv")
     world.put("sales/asia.csv", b"")
     runs = airflow.trigger("sales", "reports")
-    runs["sales"].wait("deferred", "exports", times=2, timeout=300)
+    # On a busy machine its first poke is late already, so the number of its deferrals varies.
+    airflow.wait(lambda: world.redis.client().llen("calls"), "exports to be late", 300)
+    airflow.wait(lambda: runs["sales"].task("exports").state == "deferred", "exports to go on waiting")
     runs["sales"].wait("deferred", "ledger_closed", "partner_ready", "prices")
     runs["reports"].wait("deferred", "africa", "americas", "asia", "europe", "embargo")
     runs["reports"].wait("up_for_reschedule", "audit")
