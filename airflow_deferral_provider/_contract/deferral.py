@@ -134,9 +134,13 @@ def _why_workers_must_poke(
         return troubles.UNREAD  # if it has gone meanwhile, a trigger would wait for it to come again
     if rules.silent_fail:
         return troubles.SILENCED
+    if state.fallback:
+        # The trigger has tolerated its faults, and so has not said whether they pass. Unless they are why
+        # workers poke, it gets the chance to.
+        return reported if reported and reported.kind == state.fallback else None
     # An outage that both meet is the trigger's to sit out. Any other fault would wake the task again at once.
     shared_outage = isinstance(woken_by, Recheck) and woken_by.outage_since is not None
-    return None if shared_outage and not state.fallback else reported
+    return None if shared_outage else reported
 
 
 def _disagree(woken_by: Event | None, poke: Poke) -> bool:

@@ -1,5 +1,6 @@
 """The contract's promises, over any history of answers, faults, crashes and lost or repeated events."""
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
@@ -193,6 +194,21 @@ def test_a_triggerer_that_keeps_finding_what_workers_do_not_is_warned_of_once_an
     assert [run - START for run in it.runs] == [0, *range(8, 36_000, 3600), 36_000]
     [warning] = [notice.text for notice in it.notices if notice.level == "warning"]
     assert "The triggerer found what this worker does not, so a worker will poke every 3600 s" in warning
+
+
+@pytest.mark.parametrize("at_first", ["down", "absent"])
+@pytest.mark.parametrize(("in_triggerer", "is_blamed"), [("down", False), ("broken", True)])
+def test_a_triggerer_that_is_back_during_an_outage_is_blamed_only_for_its_own_fault(
+    at_first, in_triggerer, is_blamed
+):
+    it = Try(Rules("deferred", timeout=36_000, poke_interval=10, max_outage=1800, min_deferral=8))
+    it.run_worker(SOURCES[at_first], triggerer_alive=False)
+    while not it.has_ended:
+        it.run_worker(SOURCES["down"], it.pause(SOURCES[in_triggerer]))
+    blame = [notice for notice in it.notices if "The triggerer could not check" in notice.text]
+    assert (it.step.kind, len(blame)) == ("outage", is_blamed)
+    if not is_blamed:  # it sits out the rest of the outage, with no worker
+        assert [run - START for run in it.runs] == [0, 60, 1800 if at_first == "down" else 1860]
 
 
 def test_a_result_that_workers_cannot_read_again_is_given_up_on_after_max_outage():
