@@ -11,6 +11,7 @@ from airflow_deferral_provider.cli._audit import antichain, mapping, modes
 from airflow_deferral_provider.cli._audit.findings import Finding
 from airflow_deferral_provider.cli._audit.schedules import schedule_of
 from airflow_deferral_provider.cli._audit.tasks import Task
+from airflow_deferral_provider.cli._report import counted
 
 _CURE = 'Defer these sensors, or pass mode="reschedule". Raising the limit only puts it off.'
 
@@ -58,7 +59,7 @@ def _shared_limits(cohort: list[list[Task]], pools: dict[str, int]) -> Iterator[
 
 def _finding(running: list[Task], limit: str) -> Finding:
     dags = len({task.dag.dag_id for task in running})
-    count = f"{len(running):,} poke-mode sensor{'s' * (len(running) > 1)}"
+    count = counted(len(running), "poke-mode sensor")
     where = f" in {dags:,} DAGs on this schedule" if dags > 1 else ""
     return Finding("deadlock", running[0], f"{count}{where} can run together and fill {limit}.", _CURE)
 

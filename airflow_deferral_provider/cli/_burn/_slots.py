@@ -81,9 +81,8 @@ def _use(attempt: Try, usual_mode: str | None, short: float, period: Span) -> Us
     ]
     mode = _mode(attempt, runs)
     gains = attempt.is_sensor and mode != "deferred"
-    if mode == "poke" and sum(end - start for start, end in held) <= (
-        SLOW_POKE if usual_mode else SHORT_WAIT
-    ):
+    longest_first_poke = SLOW_POKE if usual_mode else SHORT_WAIT
+    if mode == "poke" and sum(end - start for start, end in held) <= longest_first_poke:
         mode, gains = usual_mode or "short", False
     exact = bool(attempt.events) and all(run.end is not None for run in runs)
     deferred = _if_deferred(attempt, held, short) if gains else held

@@ -36,9 +36,10 @@ class Others(NamedTuple):
         for node in source.nodes:
             if not isinstance(node, cst.Name | cst.Attribute) or source.meanings(node) & REPLACEMENTS.keys():
                 continue
-            if (get_full_name_for_node(node) or "").endswith("task.sensor"):
+            spelling = get_full_name_for_node(node) or ""
+            if spelling.endswith("task.sensor"):
                 yield Sensor(source.line(node), "@task.sensor", *_decorated())
-            elif (get_full_name_for_node(node) or "").endswith("task.deferrable_sensor"):
+            elif spelling.endswith("task.deferrable_sensor"):
                 yield Sensor(source.line(node), "@task.deferrable_sensor", *_DEFERS)
             elif uses.builds_tasks(source, node) and (cls := self._class_of(node)):
                 yield Sensor(source.line(node), cls.name, *self._verdict(node, cls))
