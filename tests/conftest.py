@@ -1,3 +1,4 @@
+import asyncio
 import atexit
 import json
 import logging
@@ -209,6 +210,24 @@ def no_timed_blocking_check(monkeypatch):
     from airflow_deferral_provider.testing import SensorRun
 
     monkeypatch.setitem(SensorRun.__init__.__kwdefaults__, "max_block", 3600)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def no_task_outlives_its_loop():
+    """
+    A closing loop also cancels the tasks that began while it was cancelling the others.
+
+    Left to the garbage collector, one of asgiref's would write its context variables into a later test.
+    """
+    cancel_once = asyncio.runners._cancel_all_tasks
+
+    def cancel_all(loop):
+        while asyncio.all_tasks(loop):
+            cancel_once(loop)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(asyncio.runners, "_cancel_all_tasks", cancel_all)
+        yield
 
 
 def pytest_collection_modifyitems(config, items):
