@@ -111,7 +111,9 @@ class Reports:
     async def _record(self, update: Update) -> None:
         if update.follows and (ti := self._trigger.task_instance):
             thread = Threads()
-            call = thread.start(record, [ti, status.UPDATE_KEY, update, self._trigger], asks_airflow=True)
+            call = await thread.start(
+                record, [ti, status.UPDATE_KEY, update, self._trigger], asks_airflow=True
+            )
             call.add_done_callback(lambda _: thread.shutdown())
             await asyncio.wait([call])  # which, if it is cancelled, leaves the call alone
 

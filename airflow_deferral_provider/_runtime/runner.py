@@ -104,7 +104,7 @@ class Runner:
     async def in_thread(self, function: Callable[..., T], args: Sequence[Any], asks_airflow: bool) -> T:
         """A call that outlives its caller gives up its slot, so it keeps no other from running."""
         async with self._thread_slots:
-            call = self._threads.start(function, args, asks_airflow)
+            call = await self._threads.start(function, args, asks_airflow)
             try:
                 await asyncio.wait([call])  # which, if it is cancelled, leaves the call alone
             except asyncio.CancelledError:

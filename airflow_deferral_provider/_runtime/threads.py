@@ -32,24 +32,16 @@ class Threads(ThreadPoolExecutor):
         self._calls: queue.SimpleQueue[tuple[Callable[[], Any], _End] | None] = queue.SimpleQueue()
         self._closed = False
 
-    def start(self, function: Callable[..., T], args: Sequence[Any], asks_airflow: bool) -> asyncio.Future[T]:
-        """
-        Never cancel what this returns.
-
-        From Airflow 3.0 to 3.2.1, a hook that looks up a connection corrupts the triggerer's channel to its
-        supervisor, unless it runs under asgiref and is never cancelled half-way.
-        """
-        if not asks_airflow:
-            # Not run_in_executor, whose two chained futures cost half as much as a quick query.
-            loop = asyncio.get_running_loop()
-            future: asyncio.Future[T] = loop.create_future()
-            self._run(
-                partial(function, *args), lambda *outcome: loop.call_soon_threadsafe(_end, future, *outcome)
-            )
-            return future
-        from asgiref.sync import sync_to_async
-
-        return asyncio.ensure_future(sync_to_async(function, thread_sensitive=False, executor=self)(*args))
+    async def start(
+        self, function: Callable[..., T], args: Sequence[Any], asks_airflow: bool
+    ) -> asyncio.Future[T]:
+        """Returns once the call has a thread. No task waits for it, so one that hangs leaves none behind."""
+        call = await _under_asgiref(function, args) if asks_airflow else partial(function, *args)
+        # Not run_in_executor, whose two chained futures cost half as much as a quick query.
+        loop = asyncio.get_running_loop()
+        future: asyncio.Future[T] = loop.create_future()
+        self._run(call, lambda *outcome: loop.call_soon_threadsafe(_end, future, *outcome))
+        return future
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         future: Future[T] = Future()
@@ -90,6 +82,32 @@ class Threads(ThreadPoolExecutor):
             end(result, failure)
 
 
+class _HandsBack(ThreadPoolExecutor):
+    """Gives each call back to the caller as its result, and does not run it."""
+
+    def __init__(self) -> None:
+        pass
+
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        future: Future[Any] = Future()
+        future.set_result(partial(fn, *args, **kwargs))
+        return future
+
+
+async def _under_asgiref(function: Callable[..., T], args: Sequence[Any]) -> Callable[[], T]:
+    """
+    The call as asgiref would run it in a thread, where it hands its requests to Airflow back to this loop.
+
+    From Airflow 3.0 to 3.2.1, a hook that looks up a connection corrupts the triggerer's channel to its
+    supervisor, unless it does that and is never cancelled half-way.
+    """
+    from asgiref.sync import sync_to_async
+
+    wrapped: Any = sync_to_async(function, thread_sensitive=False, executor=_HandsBack())
+    call: Callable[[], T] = await wrapped(*args)
+    return call
+
+
 def _end(future: Future[T] | asyncio.Future[T], result: T, error: BaseException | None) -> None:
     if future.cancelled():
         return
@@ -103,6 +121,7 @@ async def off_the_loop(function: Callable[..., T], *args: Any) -> T:
     """``asyncio.to_thread`` without the loop's default executor, which another trigger can fill."""
     thread = Threads()
     try:
-        return await thread.start(function, args, asks_airflow=False)
+        call = await thread.start(function, args, asks_airflow=False)
+        return await call
     finally:
         thread.shutdown()

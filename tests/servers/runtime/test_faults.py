@@ -122,6 +122,19 @@ async def test_a_hung_server_delays_only_its_own_waits(backend, request):
     assert answered()  # so the hung request has not reached its time limit
 
 
+@on(backends.PostgresSql)
+def test_a_loop_that_ends_while_a_query_hangs_leaves_no_task_behind(backend):
+    """Left to the garbage collector, one of asgiref's would write its context variables into other code."""
+
+    async def end_during_a_hang():
+        await waiting(backend)
+        backend.proxy.fail("hang")
+        await until(lambda: backend.proxy.swallowed)
+        return asyncio.get_running_loop()
+
+    assert asyncio.all_tasks(asyncio.run(end_during_a_hang())) == set()
+
+
 @on(backends.PostgresSql, backends.PostgresAudit, *ON_MARIADB)
 async def test_a_slow_query_is_cancelled_on_the_server_and_delays_no_neighbour(backend, configure, logs):
     configure(request_timeout=2)
