@@ -53,7 +53,7 @@ PUBLIC = {
         "count", "function", "instant", "one_or_many", "present", "refuse", "seconds", "text",
     ],
     ".ui": ["WaitsPlugin"],
-    ".testing": ["FakeClock", "SensorRun", "run_sensor"],
+    ".testing": ["FakeClock", "FakeDag", "SensorRun", "run_sensor"],
 }  # fmt: skip
 
 

@@ -35,6 +35,8 @@ if TYPE_CHECKING:
     from airflow.sdk.exceptions import AirflowSkipException as AirflowSkipException
     from airflow.sdk.exceptions import AirflowTaskTimeout as AirflowTaskTimeout
     from airflow.sdk.exceptions import TaskDeferred as TaskDeferred
+    from airflow.sdk.execution_time.context import ConnectionAccessor as ConnectionAccessor
+    from airflow.sdk.execution_time.context import VariableAccessor as VariableAccessor
     from airflow.sdk.execution_time.context import context_to_airflow_vars as context_to_airflow_vars
     from airflow.sdk.execution_time.context import set_current_context as set_current_context
     from airflow.sdk.io import get_fs as get_fs
@@ -61,6 +63,7 @@ _HOMES: dict[str, tuple[str, ...]] = {
     "BaseOperator": ("airflow.sdk", "airflow.models.baseoperator"),
     "BaseSensorOperator": ("airflow.sdk", "airflow.sensors.base"),
     "Connection": ("airflow.sdk", "airflow.models.connection"),
+    "ConnectionAccessor": ("airflow.sdk.execution_time.context", "airflow.utils.context"),
     "Context": ("airflow.sdk", "airflow.utils.context"),
     "DAG": ("airflow.sdk", "airflow.models.dag"),
     "DagBag": ("airflow.dag_processing.dagbag", "airflow.models.dagbag"),
@@ -69,6 +72,7 @@ _HOMES: dict[str, tuple[str, ...]] = {
     ),
     "PokeReturnValue": ("airflow.sdk", "airflow.sensors.base"),
     "Stats": ("airflow.sdk.observability.stats", "airflow.stats"),
+    "VariableAccessor": ("airflow.sdk.execution_time.context", "airflow.utils.context"),
     "conf": ("airflow.sdk.configuration", "airflow.configuration"),
     "context_to_airflow_vars": ("airflow.sdk.execution_time.context", "airflow.utils.operator_helpers"),
     "determine_kwargs": ("airflow.sdk.bases.decorator", "airflow.utils.operator_helpers"),
@@ -85,6 +89,12 @@ _HOMES: dict[str, tuple[str, ...]] = {
     "set_current_context": ("airflow.sdk.execution_time.context", "airflow.models.taskinstance"),
     "task_decorator_factory": ("airflow.sdk.bases.decorator", "airflow.decorators.base"),
 }
+
+
+def macros() -> Any:
+    """What templates know as ``macros``, with those of plugins."""
+    __getattr__("integrate_macros_plugins")()
+    return importlib.import_module("airflow.macros" if IS_AIRFLOW_2 else "airflow.sdk.execution_time.macros")
 
 
 def __getattr__(name: str) -> Any:

@@ -33,3 +33,13 @@ def logical_dates(timetable: Any, start_date: datetime) -> Iterator[datetime]:
             return
         last = info.data_interval
         yield last.start
+
+
+def data_interval(timetable: Any, logical_date: Any) -> tuple[Any, Any]:
+    """That of the scheduled run with this logical date, or else that of a run started by hand."""
+    from airflow.timetables.base import TimeRestriction
+
+    timetable, only_then = for_scheduler(timetable), TimeRestriction(logical_date, logical_date, catchup=True)
+    info = timetable.next_dagrun_info(last_automated_data_interval=None, restriction=only_then)
+    interval = (info and info.data_interval) or timetable.infer_manual_data_interval(run_after=logical_date)
+    return interval.start, interval.end

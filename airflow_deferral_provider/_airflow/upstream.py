@@ -7,7 +7,7 @@ import os
 import pkgutil
 from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
-from typing import Any, Literal, TypeVar, get_args
+from typing import Any, Literal, Protocol, TypeVar, get_args
 
 from airflow_deferral_provider._airflow.sdk import IS_AIRFLOW_2
 
@@ -22,10 +22,27 @@ Absence = tuple[Literal["dag", "file", "task", "group"], str]
 _PER_CALL = 100
 
 
-class _ThroughSupervisor:
-    """Every call blocks. An empty filter would select the DAG's whole history, so none is ever sent."""
+class Upstream(Protocol):
+    """The runs of one DAG. Every call blocks."""
 
     #: Whether ``absence`` can tell that a task does not exist.
+    knows_tasks: bool
+
+    def count_runs(self, dates: Sequence[datetime], state: str | None = None) -> int: ...
+    def task_states(self, dates: Sequence[datetime], task_ids: Collection[str]) -> TaskStates: ...
+    def group_states(self, dates: Sequence[datetime], group_id: str) -> TaskStates: ...
+    def count_group(self, dates: Sequence[datetime], group_id: str) -> int: ...
+
+    # Only a worker may call the rest: the Airflow 3 triggerer would never answer.
+
+    def run_states(self, dates: Sequence[datetime], common_state: str | None) -> dict[str, str]: ...
+    def date_before(self, moment: datetime) -> datetime | None: ...
+    def absence(self, task_ids: Collection[str], group_id: str | None) -> Absence | None: ...
+
+
+class _ThroughSupervisor:
+    """An empty filter would select the DAG's whole history, so none is ever sent."""
+
     knows_tasks = False
 
     def __init__(self, dag_id: str) -> None:
@@ -59,8 +76,6 @@ class _ThroughSupervisor:
             self._api.get_ti_count(self.dag_id, task_group_id=group_id, logical_dates=part)
             for part in _parts(dates)
         )
-
-    # Only a worker may call the rest: the triggerer would never answer.
 
     def run_states(self, dates: Sequence[datetime], common_state: str | None) -> dict[str, str]:
         """Only its tasks give a run's id away."""
@@ -165,11 +180,18 @@ class _FromDatabase:
             return list(session.execute(query))
 
 
-Upstream = _ThroughSupervisor | _FromDatabase
-
-
 def upstream(dag_id: str) -> Upstream:
     return _FromDatabase(dag_id) if IS_AIRFLOW_2 else _ThroughSupervisor(dag_id)
+
+
+def can_be_asked() -> bool:
+    """False in a process that has no Airflow behind it, such as a unit test's."""
+    if not IS_AIRFLOW_2:
+        return hasattr(importlib.import_module("airflow.sdk.execution_time.task_runner"), "SUPERVISOR_COMMS")
+    from sqlalchemy import inspect
+
+    engine = pkgutil.resolve_name("airflow.settings:engine")
+    return bool(engine.dialect.name != "sqlite" or inspect(engine).has_table("dag_run"))
 
 
 def status_of(error: Any) -> int | None:

@@ -62,9 +62,9 @@ def test_a_crash_in_a_trigger_is_in_the_tasks_log(define, logs, monkeypatch):
 
 @on(backends.File)
 def test_so_is_the_traceback_that_airflow_passes_on(backend, logs):
-    given = {"error": "Trigger failure", "traceback": ["Traceback:\n", "ImportError: no such module\n"]}
-    run = defer(backend.sensor())
-    run._on_worker(lambda task, context: task.resume_execution("__fail__", given, context))
+    defer(backend.sensor()).resume_without_event(
+        "Trigger failure", "Traceback:\nImportError: no such module\n"
+    )
     assert logs.at("ERROR") == ["The trigger crashed:\nTraceback:\nImportError: no such module\n"]
 
 

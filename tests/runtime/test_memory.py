@@ -82,8 +82,8 @@ def test_the_state_comes_back_from_the_object_storage_xcom_backend(backend, thre
         "AIRFLOW__COMMON_IO__XCOM_OBJECTSTORAGE_PATH": f"file://{tmp_path}/xcoms",
         "AIRFLOW__COMMON_IO__XCOM_OBJECTSTORAGE_THRESHOLD": str(threshold),
     }
-    command = [sys.executable, "-c", THROUGH_BACKEND, run._ti.xcoms["deferral_state"]]
-    run._ti.xcoms["deferral_state"] = json.loads(subprocess.check_output(command, env=env).splitlines()[-1])
+    command = [sys.executable, "-c", THROUGH_BACKEND, run.xcoms["deferral_state"]]
+    run.xcoms["deferral_state"] = json.loads(subprocess.check_output(command, env=env).splitlines()[-1])
     run.sensor.filepath = "rendered afresh"
     assert run.resume(None).triggers[1][1]["condition"]["filepath"] == "data.csv"
 
@@ -92,6 +92,6 @@ def test_the_state_comes_back_from_the_object_storage_xcom_backend(backend, thre
 @pytest.mark.parametrize("as_backend_gives_it", [json.loads, str.encode])
 def test_the_state_may_come_back_parsed_or_as_bytes(backend, as_backend_gives_it):
     run = defer(backend.sensor())
-    run._ti.xcoms["deferral_state"] = as_backend_gives_it(run._ti.xcoms["deferral_state"])
+    run.xcoms["deferral_state"] = as_backend_gives_it(run.xcoms["deferral_state"])
     run.sensor.filepath = "rendered afresh"
     assert run.resume(None).triggers[1][1]["condition"]["filepath"] == "data.csv"

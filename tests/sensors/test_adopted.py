@@ -109,7 +109,7 @@ def test_it_ends_as_airflows_own_loop_does(ending, at_once, flags, monkeypatch):
 
 def test_the_result_and_the_xcoms_are_a_workers():
     run = run_of(deferrable(Scripted), PokeReturnValue(True, 3), 0, FakeClock())
-    assert (run.state, run.value, run._ti.xcoms["note"], run.worker_runs) == (
+    assert (run.state, run.value, run.xcoms["note"], run.worker_runs) == (
         "success",
         ["day", 3],
         "day",
@@ -285,7 +285,7 @@ def test_a_poke_that_counts_on_its_own_memory_is_warned_of(logs):
 def test_it_is_described_by_its_arguments_and_not_by_the_context_that_a_poke_adds_to_them(logs):
     sensor = deferrable(PythonSensor)(task_id="t", python_callable=lambda **_: False, op_kwargs={"job": 7})
     run = SensorRun(sensor, context={"ds": "day"}).start()
-    assert (run._status["awaited"], warnings_in(logs)) == (
+    assert (run.status["awaited"], warnings_in(logs)) == (
         "the poke of <lambda> with {'op_kwargs': {'job': 7}}",
         [],
     )

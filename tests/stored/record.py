@@ -37,8 +37,8 @@ def deferral(run, name):
         "name": name,
         "at": time.time(),
         "trigger": run.triggers[-1],
-        "xcoms": dict(run._ti.xcoms),
-        "method": run._pause.method_name,
+        "xcoms": dict(run.xcoms),
+        "method": run.pause.method_name,
     }
 
 

@@ -52,17 +52,17 @@ def test_a_value_that_was_turned_down_is_shown_without_its_secrets(mode, logs):
     value = {"rows": 3, "api_key": "***", "link": "***", "signature": "***"}
     told = f"what is there was turned down; the value is {value}"
     run = run_sensor(BoardSensor(judge=lambda *_: False, timeout=10, **mode), clock=FakeClock())
-    assert (set(answers(logs)), run._status["answer"]) == ({f"Not yet: {told}."}, told)
+    assert (set(answers(logs)), run.status["answer"]) == ({f"Not yet: {told}."}, told)
     assert told in str(run.error)
 
 
 def test_the_status_says_why_workers_poke_and_when_the_wait_has_ended():
     run = SensorRun(BoardSensor(deferrable=True), clock=FakeClock(NOON))
     run.triggerer_alive = False
-    status = run.start()._status
+    status = run.start().status
     assert (status["cause"], status["deadline"]) == ("No triggerer is running", NOON.timestamp() + 3600)
     ANSWERS["*"] = Answer.found()
-    assert ("ended_at" in status, "ended_at" in run.finish()._status) == (False, True)
+    assert ("ended_at" in status, "ended_at" in run.finish().status) == (False, True)
 
 
 @pytest.fixture
@@ -106,7 +106,7 @@ async def test_a_trigger_tells_and_records_only_what_has_changed(records, logs):
         await checks()
     told = [(each.get("answer"), each.get("error")) for each in records]
     assert told == [("half", None), ("half", "down"), (None, None)]
-    assert {each["follows"] for each in records} == {run._status["written_at"]}
+    assert {each["follows"] for each in records} == {run.status["written_at"]}
     assert answers(logs)[1:] == ["Not yet: half.", "Not yet: empty."]
 
 
@@ -151,7 +151,7 @@ async def test_a_triggerer_that_takes_over_replaces_what_the_last_one_may_have_r
     async with AsyncExitStack() as stack:
         started(stack, run.trigger())
         await until(lambda: records)
-    assert (records, len(answers(logs))) == ([{"version": 1, "follows": run._status["written_at"]}], 1)
+    assert (records, len(answers(logs))) == ([{"version": 1, "follows": run.status["written_at"]}], 1)
 
 
 def test_what_is_too_secret_to_store_is_not_in_the_description():

@@ -53,7 +53,7 @@ def test_one_try_submits_one_job_whatever_resumes(backend, api):
     api.set_state("done")
     event = run.run_trigger()
     assert run.resume(event).state == run.resume(event).state == "success"
-    run._ti.xcoms.clear()
+    run.xcoms.clear()
     assert isinstance(run.resume(event).error, AirflowFailException)
     assert api.posts() == ["/jobs"]
 
@@ -61,7 +61,7 @@ def test_one_try_submits_one_job_whatever_resumes(backend, api):
 def test_the_idempotency_key_belongs_to_the_try(backend, api):
     for try_number in (1, 1, 2):
         run = SensorRun(job(backend, deferrable=True))
-        run._ti.try_number = try_number
+        run.ti.try_number = try_number
         run.start()
     first, again, retry = [r.headers["Idempotency-Key"] for r in api.requests if r.method == "POST"]
     assert first == again != retry
@@ -177,7 +177,7 @@ def test_execution_timeout_during_the_submit_is_not_retried(backend, api, logs):
 def test_a_kill_in_place_of_a_resume_cancels_or_else_forbids_a_retry(backend, api, status, monkeypatch):
     api.reply("/jobs/a/b?/cancel", status)
     run = defer(job(backend))
-    monkeypatch.setattr(sdk, "get_current_context", lambda: {"ti": run._ti})
+    monkeypatch.setattr(sdk, "get_current_context", lambda: {"ti": run.ti})
     with pytest.raises(AirflowFailException) if status == 500 else nullcontext():
         run.sensor.on_kill()
     assert api.posts() == ["/jobs", "/jobs/a%2Fb%3F/cancel"]
@@ -192,8 +192,8 @@ async def test_a_killed_trigger_cancels_unless_its_try_is_still_deferred(
     """tests/e2e clears and marks a real task, and moves its trigger."""
     run = defer(job(backend))
     trigger = run.trigger()
-    trigger.task_instance = run._ti
-    current = json.loads(run._ti.xcoms["deferral_state"]) | {"try_number": in_try}
+    trigger.task_instance = run.ti
+    current = json.loads(run.xcoms["deferral_state"]) | {"try_number": in_try}
     monkeypatch.setattr(triggerer, "is_deferred", lambda ti: is_deferred)
     monkeypatch.setattr(triggerer, "read_xcom", lambda ti, key: json.dumps(current))
     killing = asyncio.create_task(trigger.on_kill())

@@ -87,7 +87,7 @@ def test_response_check_defers_and_gets_a_response_and_the_context(backend, mode
 @pytest.mark.parametrize("status", [404, 429, 503])
 def test_retry_after_is_honoured_by_worker_and_trigger(backend, status):
     backend.server.reply("/ready", status, headers={"Retry-After": "500"})
-    pause = SensorRun(backend.sensor(mode="reschedule", timeout=3600)).start()._pause
+    pause = SensorRun(backend.sensor(mode="reschedule", timeout=3600)).start().pause
     assert pause.reschedule_date.timestamp() > time.time() + 450
     assert defer(backend.sensor(timeout=3600)).triggers[0][1]["check_after"] > time.time() + 450
 
@@ -126,7 +126,7 @@ def test_retry_after_is_honoured_by_worker_and_trigger(backend, status):
 def test_a_secret_in_the_request_is_never_stored(backend, arguments, quick_rechecks, logs):
     run = run_sensor(backend.sensor(**arguments, deferrable=True), on_wait=backend.arrive)
     assert run.state == "success"
-    assert "tell-nobody" not in json.dumps([run.triggers, run._ti.xcoms, logs.at()], default=str)
+    assert "tell-nobody" not in json.dumps([run.triggers, run.xcoms, logs.at()], default=str)
 
 
 def test_credentials_follow_a_redirect_only_on_the_same_host(backend, stack):

@@ -22,8 +22,9 @@ def deferred_as_stored(sensor, wait, folder=""):
     """A run that is deferred as the stored one was."""
     wait = json.loads(json.dumps(wait).replace("/FOLDER", str(folder)))
     run = SensorRun(sensor)
-    run.state, run.triggers, run._ti.xcoms = "deferred", [tuple(wait["trigger"])], wait["xcoms"]
-    run._pause = TaskDeferred(trigger=None, method_name=wait["method"], timeout=timedelta(seconds=60))
+    run.state, run.triggers = "deferred", [tuple(wait["trigger"])]
+    run.xcoms.update(wait["xcoms"])
+    run.pause = TaskDeferred(trigger=None, method_name=wait["method"], timeout=timedelta(seconds=60))
     # A later release may add arguments, so the trigger need not serialize to the same ones.
     run.trigger = lambda: pkgutil.resolve_name(run.triggers[-1][0])(**run.triggers[-1][1])
     return run

@@ -1,14 +1,12 @@
-"""Drives a sensor through poke, deferral, serialization, trigger and resume, with no scheduler."""
+"""One try of a sensor, with the test in the place of Airflow."""
 
 from __future__ import annotations
 
 import asyncio
 import contextvars
 import copy
-import logging
 import pkgutil
-import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from typing import Any, Literal
@@ -16,43 +14,21 @@ from weakref import WeakValueDictionary
 
 from airflow.triggers.base import BaseTrigger
 
-from airflow_deferral_provider._airflow import sdk
+from airflow_deferral_provider._airflow import mapping, sdk
 from airflow_deferral_provider._airflow.worker import call_execute
 from airflow_deferral_provider._contract import status
-from airflow_deferral_provider._contract.plain import is_plain
 from airflow_deferral_provider._runtime.hint import answer_or_raise, hint
 from airflow_deferral_provider._runtime.settings import Settings
 from airflow_deferral_provider._runtime.surroundings import Clock, Surroundings, surroundings
 from airflow_deferral_provider.sources import Answer, Condition, LastingFault, Source
-
-__all__ = ["FakeClock", "SensorRun", "run_sensor"]
+from airflow_deferral_provider.sources.arguments import instant
+from airflow_deferral_provider.testing._clock import AnnouncingClock
+from airflow_deferral_provider.testing._context import TaskInstance, usual_context
+from airflow_deferral_provider.testing._guards import no_blocking, stored
+from airflow_deferral_provider.testing._new_parse import calling_files, newly_parsed
+from airflow_deferral_provider.testing._upstream import FakeDag, in_place_of_airflow
 
 State = Literal["new", "deferred", "up_for_reschedule", "success", "skipped", "failed"]
-
-
-class FakeClock(Clock):
-    """
-    A clock that stands still, and jumps over whatever a sensor or its trigger would sleep through.
-
-    :param now: the time at which it starts; by default the real one.
-    """
-
-    def __init__(self, now: datetime | None = None) -> None:
-        self._now = now.timestamp() if now else time.time()
-
-    def time(self) -> float:
-        return self._now
-
-    def advance(self, seconds: float) -> None:
-        self._now += seconds
-
-    def sleep_until(self, moment: float) -> None:
-        # A datetime rounds to the microsecond, and waking just too early would repeat the pause for ever.
-        self._now = max(self._now, moment + 1e-6)
-
-    def idle_until(self, moment: float) -> float:
-        self.sleep_until(moment)
-        return 0.0
 
 
 def run_sensor(sensor: Any, *, on_wait: Callable[[], object] | None = None, **options: Any) -> SensorRun:
@@ -62,38 +38,26 @@ def run_sensor(sensor: Any, *, on_wait: Callable[[], object] | None = None, **op
     :param on_wait: called when the sensor first defers, reschedules or sleeps: make the data arrive.
     :param options: as for ``SensorRun``.
     """
-    clock = _Announcing(options.pop("clock", None) or Clock(), on_wait)
+    clock = AnnouncingClock(options.pop("clock", None) or Clock(), on_wait)
     run = SensorRun(sensor, clock=clock, **options).start()
     if run.waiting:
         clock.announce()
     return run.finish()
 
 
-class _Announcing(Clock):
-    """Calls a function before the first sleep."""
-
-    def __init__(self, clock: Clock, on_wait: Callable[[], object] | None) -> None:
-        self._clock, self._on_wait = clock, on_wait
-        self.time, self.idle_until = clock.time, clock.idle_until  # type: ignore[method-assign]
-
-    def announce(self) -> None:
-        on_wait, self._on_wait = self._on_wait, None
-        if on_wait:
-            on_wait()
-
-    def sleep_until(self, moment: float) -> None:
-        self.announce()
-        self._clock.sleep_until(moment)
-
-
 class SensorRun:
     """
-    One try of a sensor, a step at a time. As in Airflow, each run on a worker gets a fresh copy of it.
+    One try of a sensor, a step at a time. Each run on a worker, and each poke in a helper, gets the sensor
+    as a new parse of its DAG file would give it.
 
     Raises ``AssertionError`` if the trigger blocks its loop, or if anything that Airflow would store does
     not come back from JSON unchanged.
 
-    :param context: what templates and callables see, such as ``{"ds": "2024-01-31"}``.
+    :param logical_date: of the run. ``ds``, the data interval and their like follow from it. By default it
+        is the time at which the try begins.
+    :param context: values that templates and callables see besides those, or in their place.
+    :param item: for a mapped task, the arguments of one of its instances, such as ``{"region": "eu"}``.
+    :param upstream: a ``FakeDag`` for the DAG that an ``ExternalTaskSensor`` waits for, or a list of them.
     :param clock: a ``FakeClock``, with which hours pass at once. By default time is real.
     :param settings: ``[deferral]`` options that replace the configured ones, such as ``{"max_outage": 60}``.
     :param min_deferral: stands in for ``[deferral] min_deferral``, which only a scheduler needs.
@@ -104,13 +68,18 @@ class SensorRun:
         self,
         sensor: Any,
         *,
+        logical_date: datetime | str | None = None,
         context: Mapping[str, Any] | None = None,
+        item: Mapping[str, Any] | None = None,
+        upstream: FakeDag | Iterable[FakeDag] = (),
         clock: Clock | None = None,
         settings: Mapping[str, float] | None = None,
         min_deferral: float = 0.0,
         max_block: float = 1.0,
     ) -> None:
-        self.sensor = sensor
+        self._clock = clock or Clock()
+        now = datetime.fromtimestamp(self._clock.time(), UTC)
+        self.sensor = mapping.one_instance(sensor, item)
         self.context = dict(context or {})
         self.state: State = "new"
         #: What the task returned, or the exception that skipped or failed it.
@@ -122,13 +91,26 @@ class SensorRun:
         #: The class path and arguments of each trigger, and each event, as stored.
         self.triggers: list[tuple[str, dict[str, Any]]] = []
         self.events: list[Any] = []
-        self._clock = clock or Clock()
+        #: What the last run on a worker told the list of waits. It has the keys ``awaited`` and ``deadline``,
+        #: and ``answer``, ``error``, ``cause`` and ``cure`` where they apply.
+        self.status: dict[str, Any] = {}
+        #: The ``TaskDeferred`` or ``AirflowRescheduleException`` with which the task last left its worker.
+        self.pause: Any = None
+        #: What stands in for the task instance in the context.
+        self.ti = TaskInstance(self.sensor, now, map_index=-1 if item is None else 0)
+        date = logical_date or self.context.get("logical_date", now)
+        self._logical_date = date and instant("logical_date", date)
+        self._item = item
+        self._upstream = [upstream] if isinstance(upstream, FakeDag) else list(upstream)
+        self._test_files = calling_files()
         self._settings: dict[str, Any] = {"min_deferral": min_deferral, **(settings or {})}
         Settings()._replace(**self._settings)  # refuses an unknown name
         self._max_block = max_block
-        self._ti = _TaskInstance(sensor.task_id, self._clock.time())
-        self._pause: Any = None
-        self._status: dict[str, Any] | None = None
+
+    @property
+    def xcoms(self) -> dict[str, Any]:
+        """The task's XComs, by key. Its result is under ``return_value``."""
+        return self.ti.xcoms
 
     @property
     def waiting(self) -> bool:
@@ -136,7 +118,7 @@ class SensorRun:
 
     def start(self) -> SensorRun:
         """Run on a worker from the top: the first run, or a rescheduled one."""
-        self._ti.xcoms.clear()
+        self.xcoms.clear()
         return self._on_worker(call_execute)
 
     def trigger(self) -> BaseTrigger:
@@ -157,26 +139,25 @@ class SensorRun:
             ):  # Airflow's own timer knows only the real clock
                 await asyncio.sleep(self._clock.idle_until(trigger.moment.timestamp()))
                 return trigger.moment
-            async with asyncio.timeout(self._pause.timeout and self._pause.timeout.total_seconds()):
+            async with asyncio.timeout(self.pause.timeout and self.pause.timeout.total_seconds()):
                 async for event in trigger.run():
                     return event.payload
             raise AssertionError("the trigger ended without an event")
 
-        with _no_blocking():
+        with no_blocking(), in_place_of_airflow(self._upstream):
             event = self._surrounded().run(asyncio.run, first_event(self.trigger()), debug=True)
-        self.events.append(_stored("the event", event))
+        self.events.append(stored("the event", event))
         return self.events[-1]
 
     def resume(self, event: Any) -> SensorRun:
         """Run on a worker with a trigger's event."""
-        method, arguments = self._pause.method_name, {**(self._pause.kwargs or {}), "event": event}
+        method, arguments = self.pause.method_name, {**(self.pause.kwargs or {}), "event": event}
         return self._on_worker(lambda task, context: task.resume_execution(method, arguments, context))
 
-    def resume_without_event(self, error: str = "Trigger timeout") -> SensorRun:
-        """Run on a worker as after "Trigger timeout" or "Trigger failure"."""
-        return self._on_worker(
-            lambda task, context: task.resume_execution("__fail__", {"error": error}, context)
-        )
+    def resume_without_event(self, error: str = "Trigger timeout", traceback: str = "") -> SensorRun:
+        """Run on a worker as after "Trigger timeout", or after "Trigger failure" with its traceback."""
+        given = {"error": error, "traceback": traceback.splitlines(keepends=True)}
+        return self._on_worker(lambda task, context: task.resume_execution("__fail__", given, context))
 
     def finish(self) -> SensorRun:
         """Take steps until the task has ended."""
@@ -188,7 +169,7 @@ class SensorRun:
                     self.resume_without_event()
                 continue
             if self.state == "up_for_reschedule":
-                self._clock.sleep_until(self._pause.reschedule_date.timestamp())
+                self._clock.sleep_until(self.pause.reschedule_date.timestamp())
             self.start()
         return self
 
@@ -206,7 +187,7 @@ class SensorRun:
         return context
 
     def _record(self, ti: Any, key: str, what: status.Status, sensor: Any) -> None:
-        self._status = _stored(f"the XCom {key}", status.dump(what))
+        self.status = stored(f"the XCom {key}", status.dump(what))
 
     def _for_this_process(self, context: Any, memo: dict[str, Any], timeout: float) -> dict[str, Any]:
         """A test's patches and breakpoints would not reach a helper process."""
@@ -215,34 +196,40 @@ class SensorRun:
         return {"source": _PokeHere, "condition": condition, "request_timeout": timeout}
 
     def _hint(self, memo: dict[str, Any]) -> Answer:
-        ti = copy.deepcopy(self._ti)  # only what a worker pushes is kept
-        return answer_or_raise(self._surrounded().run(hint, *self._rendered(ti), memo))
+        with self._as_a_task(copy.deepcopy(self.ti)) as (task, context):  # only what a worker pushes is kept
+            return answer_or_raise(self._surrounded().run(hint, task, context, memo))
 
-    def _rendered(self, ti: _TaskInstance) -> tuple[Any, dict[str, Any]]:
-        task = self.sensor.prepare_for_execution()
-        context = {**self.context, "ti": ti, "task_instance": ti, "task": task}
-        task.render_template_fields(context)
-        return task, context
+    @contextmanager
+    def _as_a_task(self, ti: TaskInstance) -> Iterator[tuple[Any, Any]]:
+        """The sensor, rendered, and its context, which is the current one inside the block."""
+        with newly_parsed(self.sensor, self._test_files) as task, in_place_of_airflow(self._upstream):
+            context: Any = usual_context(task, ti, self._logical_date) | self.context
+            context |= {"ti": ti, "task_instance": ti, "task": task}
+            with sdk.set_current_context(context):
+                mapping.render(task, context, self._item)
+                yield task, context
 
     def _on_worker(self, run: Callable[[Any, Any], Any]) -> SensorRun:
         self.worker_runs += 1
-        task, context = self._rendered(self._ti)
         self.value = self.error = None
-        try:
-            value = self._surrounded().run(run, task, context)
-        except sdk.TaskDeferred as deferral:
-            classpath, arguments = deferral.trigger.serialize()
-            with suppress(LastingFault, NotImplementedError, AttributeError, TypeError):
-                _stored("the condition", task.condition())  # in Airflow, workers would poke
-            self.triggers.append((classpath, _stored("the trigger's arguments", arguments)))
-            self.state, self._pause = "deferred", deferral
-        except sdk.AirflowRescheduleException as reschedule:
-            self.state, self._pause = "up_for_reschedule", reschedule
-        except (Exception, sdk.AirflowTaskTimeout) as error:
-            self.state = "skipped" if isinstance(error, sdk.AirflowSkipException) else "failed"
-            self.error = error
-        else:
-            self.state, self.value = "success", value
+        with self._as_a_task(self.ti) as (task, context):
+            try:
+                value = self._surrounded().run(run, task, context)
+            except sdk.TaskDeferred as deferral:
+                classpath, arguments = deferral.trigger.serialize()
+                with suppress(LastingFault, NotImplementedError, AttributeError, TypeError):
+                    stored("the condition", task.condition())  # in Airflow, workers would poke
+                self.triggers.append((classpath, stored("the trigger's arguments", arguments)))
+                self.state, self.pause = "deferred", deferral
+            except sdk.AirflowRescheduleException as reschedule:
+                self.state, self.pause = "up_for_reschedule", reschedule
+            except (Exception, sdk.AirflowTaskTimeout) as error:
+                self.state = "skipped" if isinstance(error, sdk.AirflowSkipException) else "failed"
+                self.error = error
+            else:
+                self.state, self.value = "success", value
+                if value is not None and task.do_xcom_push:
+                    self.xcoms["return_value"] = value
         return self
 
 
@@ -252,52 +239,3 @@ _runs: WeakValueDictionary[str, SensorRun] = WeakValueDictionary()
 class _PokeHere(Source):
     async def check(self, condition: Condition) -> Answer:
         return await self.in_thread(_runs[condition["run"]]._hint, condition["memo"])  # noqa: SLF001
-
-
-class _TaskInstance:
-    map_index = -1
-    try_number = 1
-    dag_id = "test"
-    run_id = "test"
-
-    def __init__(self, task_id: str, now: float) -> None:
-        self.task_id = task_id
-        self.start_date = datetime.fromtimestamp(now, UTC)
-        self.xcoms: dict[str, Any] = {}
-
-    def xcom_push(self, key: str, value: Any) -> None:
-        self.xcoms[key] = _stored(f"the XCom {key}", value)
-
-    def xcom_pull(self, key: str = "return_value", **_: Any) -> Any:
-        return self.xcoms.get(key)
-
-    def get_first_reschedule_date(self, context: Any) -> datetime:
-        return self.start_date
-
-
-def _stored(what: str, value: Any) -> Any:
-    # Airflow's own timer stores a datetime, which all its serializers keep.
-    parts = value.values() if isinstance(value, dict) else [value]
-    if not all(isinstance(part, datetime) or is_plain(part) for part in parts):
-        raise AssertionError(f"{what} would not come back from JSON unchanged: {value!r}")
-    return copy.deepcopy(value)
-
-
-@contextmanager
-def _no_blocking() -> Iterator[None]:
-    """In debug mode, asyncio logs each step that keeps the loop too long."""
-    slow: list[str] = []
-
-    def note(record: logging.LogRecord) -> bool:
-        if str(record.msg).startswith("Executing"):
-            slow.append(record.getMessage())
-        return record.levelno >= logging.WARNING
-
-    logger = logging.getLogger("asyncio")
-    logger.addFilter(note)
-    try:
-        yield
-    finally:
-        logger.removeFilter(note)
-    if slow:
-        raise AssertionError(f"the trigger blocked its event loop: {slow[0]}")

@@ -1,4 +1,4 @@
-"""The harness that users test their sensors with."""
+"""The clock and the settings of the harness that users test their sensors with."""
 
 from datetime import UTC, datetime, timedelta
 
