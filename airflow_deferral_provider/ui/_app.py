@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from fastapi import Depends, FastAPI, Query
+from fastapi import Depends, FastAPI, HTTPException, Query
 from fastapi.responses import FileResponse, JSONResponse
 from fastapi.staticfiles import StaticFiles
 
@@ -14,11 +14,19 @@ from airflow_deferral_provider._waits.listing import Listing, Wait
 MAX_PAGE = 500
 
 _HERE = Path(__file__).parent
-_GUARDED = [Depends(access.may_read_tasks)]
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; base-uri 'none'; frame-ancestors 'self'",
     "Cache-Control": "no-store",
 }
+
+
+def _refuse_nul(dag_id: str = "") -> None:
+    """Airflow's own check of the user's rights would pass it on to the database, which fails."""
+    if "\0" in dag_id:
+        raise HTTPException(422, "A dag_id cannot hold a NUL character.")
+
+
+_GUARDED = [Depends(_refuse_nul), Depends(access.may_read_tasks)]
 
 # No documentation pages: they would load their scripts from another host.
 app = FastAPI(openapi_url=None)
@@ -37,7 +45,7 @@ def _one_of(names: dict[str, Any]) -> Any:
 @app.get("/api/waits", dependencies=_GUARDED)
 def waits(
     user: Annotated[Any, Depends(access.get_user)],
-    dag_id: Annotated[str | None, Query(pattern=r"^[^\x00]*$")] = None,
+    dag_id: str | None = None,
     search: Annotated[str, Query(max_length=500)] = "",
     show: Annotated[str, _one_of(views.FILTERS)] = "waiting",
     sort: Annotated[str, _one_of(views.ORDERS)] = "urgency",
