@@ -3,7 +3,7 @@
 import json
 
 from airflow_deferral_provider._contract import deferral, events, pace, trigger, worker
-from airflow_deferral_provider._contract.answer import Fault
+from airflow_deferral_provider._contract.answer import Answer, Fault
 from airflow_deferral_provider._contract.records import Defer, Fail, Poke, Reschedule, Skip, Succeed, TryState
 
 START = 1_000_000.0
@@ -12,8 +12,10 @@ START = 1_000_000.0
 class Try:
     """A source is a function from the time to an answer or a fault. The judge turns down "unfit"."""
 
-    def __init__(self, rules):
+    def __init__(self, rules, obstacle=None):
         self.rules, self.now = rules, START
+        #: Why no trigger can be given this wait, for as long as it is set.
+        self.obstacle = obstacle
         self.state = self._fresh_state()
         self.step = self.deferral = self.last_poke = None
         self.runs, self.notices = [], []
@@ -31,10 +33,10 @@ class Try:
             self.state = self._fresh_state()
         step = self._note(worker.after_event(rules, self.state, event, now))
         if not (step := step or worker.before_poke(rules, self.state, now)):
-            self.last_poke = poke = self._poke(source(now))
+            self.last_poke = poke = self._poke(source(now), rules)
             step = self._note(worker.after_poke(rules, self.state, event, poke, now))
         if isinstance(step, Defer):
-            planned = deferral.plan(rules, self.state, event, poke, None, triggerer_alive, now)
+            planned = deferral.plan(rules, self.state, event, poke, self.obstacle, triggerer_alive, now)
             self.deferral = self._note(planned)
         self.step = worker.give_up(rules, step, False) if isinstance(step, Skip | Fail) else step
 
@@ -46,7 +48,7 @@ class Try:
         if (plan := self.deferral.plan) is None:
             self.now = self.deferral.recheck_at
             return None
-        event = self._run_trigger(plan, source)
+        event = self._run_trigger(plan, self._in_a_helper(source) if self.rules.hinted else source)
         self.now = max(self.now, plan.not_before)
         return events.parse(json.loads(json.dumps(events.dump(event, mask=lambda value: value))))
 
@@ -70,13 +72,24 @@ class Try:
         self.now = max(self.now, trigger.wake_at(plan, watch))
         return trigger.recheck(watch)
 
-    def _poke(self, outcome):
+    def _in_a_helper(self, source):
+        """It runs the worker's whole poke, judge included, and says only whether that was true."""
+
+        def poke(now):
+            outcome = self._poke(source(now), self.rules._replace(quiet_period=0))
+            if outcome.fault:
+                return outcome.fault
+            return Answer.found(fingerprint=outcome.answer.fingerprint) if outcome.done else Answer.not_yet()
+
+        return poke
+
+    def _poke(self, outcome, rules):
         if isinstance(outcome, Fault):
             return Poke(fault=outcome)
-        answer, seen = worker.settle(self.rules, self.state, outcome, self.now)
+        answer, seen = worker.settle(rules, self.state, outcome, self.now)
         if answer.state == "failed":
             return Poke(answer, Fault(answer.note, passing=False), seen=seen)
-        done = answer.state == "found" and not (self.rules.judged and answer.value == "unfit")
+        done = answer.state == "found" and not (rules.judged and answer.value == "unfit")
         return Poke(answer, done=done, value=answer.value, seen=seen)
 
     def _fresh_state(self):

@@ -1,10 +1,11 @@
-"""The contract's promises, over any history of answers, faults, crashes and lost or repeated events."""
+"""The contract's promises, over any history of answers, faults, helpers, obstacles, crashes and events."""
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
+from airflow_deferral_provider._contract import pace, troubles, worker
 from airflow_deferral_provider._contract.answer import Answer, Fault
 from airflow_deferral_provider._contract.deferral import GRACE
 from airflow_deferral_provider._contract.events import Crashed, Found, TimedOut
@@ -27,6 +28,8 @@ SOURCES = {
 # Most histories would end at their first step if each source were as likely as the others.
 sources = st.sampled_from([*SOURCES, *["absent"] * 8, *["down"] * 3]).map(SOURCES.get)
 flags = st.sampled_from([{}, {"soft_fail": True}, {"never_fail": True}])
+OBSTACLES = [troubles.unstorable("sql"), troubles.impersonated("etl"), troubles.NOTHING_TO_WATCH]
+obstacles = st.sampled_from([*[None] * 6, *OBSTACLES])
 
 
 def rules_with(**arguments):
@@ -43,6 +46,7 @@ class Wait(RuleBasedStateMachine):
             execution_timeout=st.sampled_from([None, None, 5000]),
             silent_fail=st.booleans(),
             judged=st.booleans(),
+            hinted=st.booleans(),
             quiet_period=st.sampled_from([0, 0, 250]),
             late_after=st.sampled_from([None, 50, 2500]),
             min_deferral=st.just(8),
@@ -50,11 +54,12 @@ class Wait(RuleBasedStateMachine):
             recheck_interval=st.sampled_from([0, 4000]),
         ),
         source=sources,
+        obstacle=obstacles,
     )
-    def start(self, rules, source):
+    def start(self, rules, source, obstacle):
         if rules.mode == "reschedule":
             rules = rules._replace(quiet_period=0, late_after=None)  # the sensor refuses them
-        self.it, self.source, self.events, self.mishaps = Try(rules), source, [], 0
+        self.it, self.source, self.events, self.mishaps = Try(rules, obstacle), source, [], 0
         self.it.run_worker(source)
 
     @rule(in_triggerer=sources, on_worker=sources, triggerer_alive=st.booleans())
@@ -68,6 +73,12 @@ class Wait(RuleBasedStateMachine):
     def the_same_keeps_happening(self, in_triggerer, on_worker):
         for _ in range(12):
             self.the_wait_goes_on(in_triggerer, on_worker, True)
+
+    @rule(obstacle=obstacles, source=sources)
+    def an_obstacle_comes_or_goes(self, obstacle, source):
+        if not self.it.has_ended:
+            self.it.obstacle = obstacle
+            self.the_wait_goes_on(source, source, True)
 
     @rule(mishap=st.sampled_from(["crash", "lost event", "repeated event"]), source=sources)
     def airflow_fails_us(self, mishap, source):
@@ -100,6 +111,27 @@ class Wait(RuleBasedStateMachine):
             assert isinstance(it.step, Succeed) == (trigger_found or it.last_poke.done)
 
     @invariant()
+    def a_helpers_word_alone_ends_nothing(self):
+        if self.it.rules.hinted:
+            assert not any(isinstance(event, Found) for event in self.events)
+
+    @invariant()
+    def where_no_trigger_may_watch_workers_poke_and_the_log_says_why(self):
+        it = self.it
+        if isinstance(it.step, Defer) and (it.obstacle or it.state.distrusts_helper):
+            assert it.deferral.plan is None
+            assert any(notice.text.startswith(it.deferral.trouble.cause) for notice in it.notices)
+            interval = max(worker.interval(it.rules, it.state, it.now), pace.FALLBACK_INTERVAL)
+            assert it.deferral.recheck_at <= max(it.now + interval, it.last_poke.until)
+
+    @invariant()
+    def a_helper_is_never_relied_on_for_long(self):
+        it = self.it
+        if isinstance(it.step, Defer) and it.rules.hinted:
+            interval = max(worker.interval(it.rules, it.state, it.now), pace.MAX_SAFETY_INTERVAL)
+            assert it.deferral.recheck_at <= it.now + interval
+
+    @invariant()
     def it_is_told_once_and_on_time_that_it_is_late(self):
         it = self.it
         told = [notice for notice in it.notices if notice.text.startswith("Late")]
@@ -111,8 +143,8 @@ class Wait(RuleBasedStateMachine):
     def worker_runs_are_bounded(self):
         """Twice those of reschedule mode, and a few more at the ends, when late and at each mishap."""
         it = self.it
-        pace = min(it.rules.poke_interval, it.rules.quiet_period or it.rules.poke_interval)
-        assert len(it.runs) <= 6 + 2 * self.mishaps + 2 * (it.now - START) / pace
+        pause = min(it.rules.poke_interval, it.rules.quiet_period or it.rules.poke_interval)
+        assert len(it.runs) <= 6 + 2 * self.mishaps + 2 * (it.now - START) / pause
 
     def teardown(self):
         if hasattr(self, "it"):
@@ -124,7 +156,7 @@ class Wait(RuleBasedStateMachine):
 
 
 TestAnyHistory = Wait.TestCase
-TestAnyHistory.settings = settings(max_examples=300, stateful_step_count=8)
+TestAnyHistory.settings = settings(max_examples=600, stateful_step_count=8)
 
 SPAN = 100
 STATES = [
@@ -154,8 +186,8 @@ def timeline(spans):
     return source
 
 
-def outcome(rules, source):
-    step = Try(rules).finish(source).step
+def outcome(rules, source, obstacle=None):
+    step = Try(rules, obstacle).finish(source).step
     return step.kind if isinstance(step, Fail) else step if isinstance(step, Succeed) else "skipped"
 
 
@@ -165,13 +197,17 @@ def outcome(rules, source):
                mode=st.just("poke"), poke_interval=st.just(10), min_deferral=st.just(8)),
     st.lists(st.tuples(st.sampled_from(STATES), st.integers(1, 4)), min_size=1),
     st.sampled_from([250, 10_000]),
+    st.sampled_from(OBSTACLES),
 )  # fmt: skip
-def test_the_modes_agree(rules, stretches, max_outage):
+def test_the_modes_agree(rules, stretches, max_outage, obstacle):
     source = timeline([name for name, length in stretches for _ in range(length)])
     rules = rules._replace(max_outage=max_outage)
     poking = outcome(rules, source)
     assert outcome(rules._replace(mode="deferred"), source) == poking
-    if max_outage > rules.timeout:  # reschedule mode has no memory of an outage
+    assert outcome(rules._replace(mode="deferred", hinted=True), source) == poking
+    # Reschedule mode has no memory of an outage, and pokes that come once a minute time one only roughly.
+    if max_outage > rules.timeout:
+        assert outcome(rules._replace(mode="deferred"), source, obstacle) == poking
         assert outcome(rules._replace(mode="reschedule"), source) == poking
 
 
