@@ -14,6 +14,7 @@ from rich.live import Live
 from dev.harness.airflow import HAS_WAITS_PAGE, Airflow, Run
 from dev.harness.api import Api
 from dev.harness.environments import ROOT
+from dev.harness.metadata import FINISHED
 from dev.harness.process import HOST, free_port
 from dev.harness.servers import Moto, Postgres, Redis
 
@@ -27,7 +28,6 @@ EXAMPLES = {
     "wait_for_s3": "exports",
     "wait_for_audit_table": "orders_loaded",
     "wait_for_sql": "has_orders",
-    "wait_for_date_time": "a_minute_later",
     "wait_for_redis_key": "model_ready",
     "wait_for_file": "invoices",
     "wait_for_http": "export_done",
@@ -104,7 +104,7 @@ class Demo:
         say("[bold]1. The examples, a DAG that adopt_sensors makes defer, and a file that never comes")
         # Backdated, so that "a minute later" comes sooner.
         date = datetime.now(UTC) - timedelta(seconds=15)
-        runs = self.airflow.trigger(*EXAMPLES, "optional_file", logical_date=date)
+        runs = self.airflow.trigger(*EXAMPLES, "optional_file", "wait_for_date_time", logical_date=date)
         for dag_id, task_id in EXAMPLES.items():
             self.board.add(runs[dag_id], task_id, DEFERS)
         self.board.add(runs["wait_for_s3"], "load", RUNS, label="wait_for_s3.load")
@@ -112,13 +112,22 @@ class Demo:
 
         for dag_id, task_id in (EXAMPLES | {"optional_file": "never_comes"}).items():
             runs[dag_id].wait("deferred", task_id)
-        say(f"All {len(runs)} tasks have deferred. {self.slots()}. Now the data arrives")
+        self.add_the_time(runs["wait_for_date_time"], date + timedelta(minutes=1))
+        say(f"The sensors have deferred. {self.slots()}. Now the data arrives")
         self.deliver(date.date().isoformat())
         say("The DAG ingest has its run of 05:00, which wait_for_other_dag is waiting for")
         five = (date - timedelta(hours=5)).replace(hour=5, minute=0, second=0, microsecond=0)
         self.board.add(self.airflow.trigger("ingest", logical_date=five)["ingest"], "finalise", RUNS)
         for run in runs.values():
             run.finish()
+
+    def add_the_time(self, run: Run, moment: datetime) -> None:
+        """On a busy machine its task may start after the moment, and then has nothing to wait for."""
+        task_id = "a_minute_later"
+        self.airflow.wait(lambda: {"deferred", *FINISHED} & set(run.task(task_id).history), "the first poke")
+        task = run.task(task_id)
+        came_late = "deferred" not in task.history and task.end_date is not None and task.end_date >= moment
+        self.board.add(run, task_id, RUNS if came_late else DEFERS)
 
     def deliver(self, day: str) -> None:
         for part in ("eu", "us"):
