@@ -433,3 +433,5 @@ AUDIT_TABLES = [PostgresAudit, SqliteAudit, MariaAudit]
 ON_A_SERVER = [S3, PostgresAudit, PostgresSql, Redis, CopiedRedis, Http, CopiedJob, MariaAudit, MariaSql]
 WITH_A_CONNECTION = [*ON_A_SERVER, SqliteAudit, SqliteSql, File, RedisCluster, ObjectStorage, Custom]
 ALL = [*WITH_A_CONNECTION, Clock, Check]
+#: For a rule that no backend can affect: a source that is polled, a job, a time, and a function in a helper.
+EACH_KIND = [File, CopiedJob, Clock, Check]

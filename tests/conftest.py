@@ -1,5 +1,5 @@
-import asyncio
 import atexit
+import gc
 import json
 import logging
 import os
@@ -10,7 +10,9 @@ import time
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
+from pathlib import Path
 
+import certifi
 import pytest
 
 # Before anything imports Airflow or a cloud client.
@@ -18,6 +20,9 @@ for name in [name for name in os.environ if name.startswith(("AIRFLOW", "AWS_", 
     del os.environ[name]
 home = tempfile.mkdtemp(prefix="deferral-tests-")
 atexit.register(shutil.rmtree, home, ignore_errors=True)
+# Each S3 client loads a whole bundle of certificates, which takes longer than its requests.
+one_authority = Path(home, "authority.pem")
+one_authority.write_text("".join(certifi.contents().partition("-----END CERTIFICATE-----")[:2]))
 os.environ.update(
     AIRFLOW_HOME=home,
     AIRFLOW__CORE__LOAD_EXAMPLES="False",
@@ -28,6 +33,7 @@ os.environ.update(
     GCE_METADATA_IP="127.0.0.1:1",
     GCE_METADATA_HOST="127.0.0.1:1",
     SNOWFLAKE_DISABLE_PLATFORM_DETECTION="true",
+    AWS_CA_BUNDLE=str(one_authority),
     AWS_CONFIG_FILE=os.devnull,
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,
     # A client that was given no endpoint stays on this machine.
@@ -53,7 +59,7 @@ def _server_fixture(name, make):
     return fixture
 
 
-postgres = _server_fixture("postgres", servers.Postgres)
+postgres = _server_fixture("postgres", lambda: servers.Postgres(cheap_logins=True))
 redis = _server_fixture("redis", lambda: servers.Redis("--requirepass", "redis-s3cret-pw"))
 moto = _server_fixture("moto", servers.Moto)
 minio = _server_fixture("minio", servers.Minio)
@@ -212,22 +218,17 @@ def no_timed_blocking_check(monkeypatch):
     monkeypatch.setitem(SensorRun.__init__.__kwdefaults__, "max_block", 3600)
 
 
-@pytest.fixture(autouse=True, scope="session")
-def no_task_outlives_its_loop():
-    """
-    A closing loop also cancels the tasks that began while it was cancelling the others.
+@pytest.fixture(autouse=True)
+def prompt_first_checks(monkeypatch):
+    """The watcher gathers first checks for a quarter of a second, which most tests would only sit out."""
+    monkeypatch.setattr("airflow_deferral_provider._watcher.group.COALESCE", 0.02)
 
-    Left to the garbage collector, one of asgiref's would write its context variables into a later test.
-    """
-    cancel_once = asyncio.runners._cancel_all_tasks
 
-    def cancel_all(loop):
-        while asyncio.all_tasks(loop):
-            cancel_once(loop)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(asyncio.runners, "_cancel_all_tasks", cancel_all)
-        yield
+@pytest.fixture(autouse=True, scope="module")
+def short_garbage_collections():
+    """Each full collection would go through all of Airflow and every client library again."""
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_collection_modifyitems(config, items):
@@ -240,14 +241,20 @@ def pytest_collection_modifyitems(config, items):
             return True
         return AIRFLOW < (3, 3) and item.get_closest_marker("airflow_3_3")
 
+    def time_limit(item):
+        mark = item.getparent(pytest.Module).get_closest_marker("timeout")
+        return mark.args[0] if mark else 0
+
     config.hook.pytest_deselected(items=[item for item in items if is_refused(item)])
-    items[:] = [item for item in items if not is_refused(item)]
+    # The modules that may take longest come first, so that none of them is left to run alone at the end.
+    items[:] = sorted((item for item in items if not is_refused(item)), key=lambda item: -time_limit(item))
 
 
 def pytest_ignore_collect(collection_path):
     """Some modules need an environment of their own, which lacks what the others import."""
-    if collection_path.name.startswith("test_"):
-        own = {os.path.basename(path): name for name, path in environments.SPECIAL.items()}
-        here = os.path.basename(sys.prefix)
-        return own.get(collection_path.name) != (here if here in environments.SPECIAL else None) or None
-    return None
+    if not collection_path.name.startswith("test_"):
+        return None
+    path, here = str(collection_path.relative_to(environments.ROOT)), os.path.basename(sys.prefix)
+    if here in environments.SPECIAL:
+        return path != environments.SPECIAL[here] or None
+    return path in environments.SPECIAL.values() or None

@@ -34,7 +34,7 @@ OLDEST = "2.11"
 SPECIAL = {
     "stores": "tests/servers/sources/test_object_stores.py",
     "databases": "tests/servers/sources/test_warehouses.py",
-    "fab": "tests/e2e/test_waits_access.py",
+    "fab": "tests/e2e/test_waits_routes_with_fab.py",
 }
 VERSIONS = [name for name in PYTHONS if name not in SPECIAL]
 

@@ -1,5 +1,8 @@
 """PostgreSQL, Redis and two S3 servers, each on a free loopback port with a folder of its own."""
 
+import base64
+import hashlib
+import hmac
 import itertools
 import os
 import shutil
@@ -7,6 +10,7 @@ import socket
 import tempfile
 from abc import ABC, abstractmethod
 from contextlib import closing, suppress
+from functools import cache
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from typing import Any, Self
@@ -82,10 +86,25 @@ class Server(ABC):
     def _connection(self) -> dict[str, Any]: ...
 
 
+def _cheap_verifier(password: str) -> str:
+    """A SCRAM secret of one round. The usual 4,096 are most of what a connection costs."""
+    salt = os.urandom(16)
+    salted = hashlib.pbkdf2_hmac("sha256", password.encode(), salt, 1)
+    client_key, server_key = (hmac.digest(salted, name, "sha256") for name in (b"Client Key", b"Server Key"))
+    parts = (salt, hashlib.sha256(client_key).digest(), server_key)
+    return "SCRAM-SHA-256$1:{}${}:{}".format(*(base64.b64encode(part).decode() for part in parts))
+
+
 class Postgres(Server):
+    """`cheap_logins` is for tests. In a benchmark, a login has to cost what it really does."""
+
     login = "postgres"
     # Airflow masks a password wherever it appears, so it must not be an ordinary word.
     password = "pg-s3cret-pw"
+
+    def __init__(self, cheap_logins: bool = False) -> None:
+        super().__init__()
+        self._cheap_logins = cheap_logins
 
     def connect(self, database: str = "postgres") -> Any:
         """A psycopg2 connection in autocommit mode."""
@@ -107,7 +126,7 @@ class Postgres(Server):
         user = "nobody" if os.getuid() == 0 else ""  # PostgreSQL refuses to run as root.
         if not data.exists():
             password = self.folder / "password"
-            password.write_text(self.password)
+            password.write_text(_cheap_verifier(self.password) if self._cheap_logins else self.password)
             if user:
                 shutil.chown(self.folder, user)
                 shutil.chown(password, user)
@@ -170,6 +189,14 @@ class Redis(Server):
         return {"conn_type": "redis", "host": HOST, "port": self.port, "password": self.password, "extra": {}}
 
 
+@cache
+def _boto3_session() -> Any:
+    """Each session parses botocore's models again."""
+    import boto3  # Slow to import, and most users of this module need none.
+
+    return boto3.Session()
+
+
 class S3Server(Server):
     login = "s3-dummy-access-id"
     password = "s3-s3cret-pw"
@@ -180,10 +207,8 @@ class S3Server(Server):
         return f"http://{HOST}:{self.port}"
 
     def client(self, service: str = "s3") -> Any:
-        import boto3  # Slow to import, and most users of this module need none.
-
-        session = boto3.Session(self.login, self.password, region_name=self.region)
-        return session.client(service, endpoint_url=self.endpoint)
+        account = {"aws_access_key_id": self.login, "aws_secret_access_key": self.password}
+        return _boto3_session().client(service, self.region, endpoint_url=self.endpoint, **account)
 
     def _connection(self) -> dict[str, Any]:
         extra = {"endpoint_url": self.endpoint, "region_name": self.region}

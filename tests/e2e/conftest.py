@@ -9,7 +9,7 @@ from tests.e2e.world import World
 @pytest.fixture(scope="session")
 def e2e_postgres():
     """One server for every Airflow, so that the metadata database is migrated once."""
-    with Postgres() as postgres:
+    with Postgres(cheap_logins=True) as postgres:
         yield postgres
 
 

@@ -6,17 +6,13 @@ import psutil
 import pytest
 
 from dev.harness.airflow import BIN, Run
-from tests.e2e.world import DEFERRED_ONCE, FAULT_DAGS, LOGICAL_DATE
+from tests.e2e.world import DEFERRED_ONCE, FAULT_DAGS, LOGICAL_DATE, helpers_of
 
 pytestmark = [pytest.mark.e2e, pytest.mark.exhaustive, pytest.mark.timeout(900)]
 
 SENSORS = ("in_house", "workload_done", "redis", "sql", "dynamodb")
 ADOPTING = {"AIRFLOW__DEFERRAL__ADOPT_SENSORS": "*"}
 KEY, PASSWORD = "eu/2025-03-04/A+B", "export-s3cret-pw"
-
-
-def helpers_of(airflow, name):
-    return [each for each in airflow.processes[name].tree() if "helpers.nursery" in " ".join(each.cmdline())]
 
 
 def warnings_of(run):

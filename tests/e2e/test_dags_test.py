@@ -5,7 +5,7 @@ import pytest
 from dev.harness.airflow import Run
 from tests.e2e.world import DAGS
 
-pytestmark = [pytest.mark.e2e, pytest.mark.timeout(400)]
+pytestmark = [pytest.mark.e2e, pytest.mark.exhaustive, pytest.mark.timeout(400)]
 
 
 def test_success_and_soft_fail(world):

@@ -1,19 +1,30 @@
-"""One Airflow with default_deferrable on. All DAGs start at once, and each test delivers its own data."""
+"""
+One Airflow with default_deferrable on, and adoption for one DAG.
+
+All DAGs start at once, and each test delivers its own data.
+"""
+
+import runpy
 
 import pytest
 
+from airflow_deferral_provider.testing import run_sensor
 from dev.harness.airflow import AIRFLOW_3
-from dev.harness.environments import ROOT
-from tests.e2e.world import DAGS, DEFERRED_ONCE, LOGICAL_DATE, POLLING_SENSORS
+from tests.e2e.open_waits import command
+from tests.e2e.world import DAGS, DEFERRED_ONCE, LOGICAL_DATE, POLLING_SENSORS, helpers_of, wait_for_log
 
 pytestmark = [pytest.mark.e2e, pytest.mark.timeout(400)]
 
-EXAMPLES = ROOT / "docs" / "examples"
+SWITCHES = {
+    "AIRFLOW__OPERATORS__DEFAULT_DEFERRABLE": "True",
+    "AIRFLOW__DEFERRAL__ADOPT_SENSORS": "*",
+    "AIRFLOW__DEFERRAL__ADOPT_DAGS": "adopted",
+}
 
 
 @pytest.fixture(scope="module")
 def airflow(world):
-    with world.airflow(DAGS, EXAMPLES, AIRFLOW__OPERATORS__DEFAULT_DEFERRABLE="True") as airflow:
+    with world.airflow(DAGS, **SWITCHES) as airflow:
         airflow.start()
         yield airflow
 
@@ -21,8 +32,8 @@ def airflow(world):
 @pytest.fixture(scope="module")
 def runs(airflow, world):
     world.put("growing.csv", b"123")
-    dag_ids = ("every_sensor", "arguments", "side_effects", "judged", "cleared", "rescheduled", "timeouts")
-    return airflow.trigger(*dag_ids, logical_date=LOGICAL_DATE)
+    dag_ids = ("every_sensor", "arguments", "side_effects", "judged", "rescheduled", "timeouts")
+    return airflow.trigger(*dag_ids, "adopted", "templated", logical_date=LOGICAL_DATE)
 
 
 def test_reschedule_mode_succeeds(runs, world):
@@ -100,8 +111,9 @@ def test_check_fn_rejects_until_it_accepts(runs, world):
     assert [match["size"] for match in run.xcom("wait")] == [5]
 
 
-def test_a_cleared_sensor_waits_afresh(runs, airflow, world):
-    run, redis = runs["cleared"], world.redis.client()
+@pytest.mark.exhaustive
+def test_a_cleared_sensor_waits_afresh(airflow, world):
+    run, redis = airflow.trigger("cleared")["cleared"], world.redis.client()
     run.wait("deferred", "wait")
     redis.set("version", "1")
     assert run.finish() == "success"
@@ -111,6 +123,33 @@ def test_a_cleared_sensor_waits_afresh(runs, airflow, world):
     redis.set("version", "2")
     run.wait("success", "wait", times=2)
     assert run.xcom("wait") == {"key": "version", "value": "2"}
+
+
+def test_adopted_sensors_defer_and_a_helper_finds_their_data(runs, airflow, world):
+    run, names = runs["adopted"], ("in_house", "loaded")
+    run.wait("deferred", *names)
+    wait_for_log(run, "in_house", "The poke logged:", timeout=180)
+    assert "Looking for export/2025-03-04" in run.log("in_house").partition("The poke logged:")[2]
+    assert helpers_of(airflow, "triggerer")
+    _, report = command(airflow, "--json", "--dag", "adopted")
+    waits = {wait["task_id"]: wait for wait in report["waits"]}
+    assert {name: wait["mode"] for name, wait in waits.items()} == dict.fromkeys(names, "deferred")
+    assert waits["in_house"]["awaited"] == "the poke of ExportSensor with {'key': 'export/2025-03-04'}"
+
+    world.redis.client().mset({"export/2025-03-04": "exported", "eu/2025-03-04": "loaded"})
+    assert run.finish() == "success"
+    assert [task.history for task in run.tasks()] == [DEFERRED_ONCE] * 2
+    assert (run.xcom("in_house"), run.xcom("loaded", 0)) == ("exported", "loaded")
+    # Had no helper found the data, a worker would have, with a warning.
+    assert [
+        name for name in names if "so a worker" in (log := run.log(name)) or "was true before" in log
+    ] == []
+
+
+def test_run_sensor_renders_what_airflow_renders(runs):
+    sensor = runpy.run_path(str(DAGS / "features.py"))["templated"].get_task("text")
+    assert runs["templated"].finish() == "success"
+    assert run_sensor(sensor, logical_date=LOGICAL_DATE).value == runs["templated"].xcom("text")
 
 
 def test_soft_fail_skips_at_the_timeout(runs):
@@ -133,10 +172,3 @@ def test_reschedule_mode_times_out_counting_from_the_first_poke(runs):
     run.airflow.wait(
         lambda: "AirflowSensorTimeout" in run.log("times_out"), "the error in the log", timeout=20
     )
-
-
-def test_the_examples_load(airflow):
-    examples = {file.stem for file in EXAMPLES.glob("*.py")}
-    assert examples
-    airflow.wait(lambda: airflow.db.import_errors() or examples <= airflow.db.parsed_dags(), "the examples")
-    assert airflow.db.import_errors() == {}

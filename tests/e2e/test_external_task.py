@@ -14,7 +14,7 @@ from airflow_deferral_provider._airflow.external_task import RUN_IDS_KEY, Offici
 from airflow_deferral_provider._airflow.sdk import AirflowSensorTimeout, AirflowSkipException
 from airflow_deferral_provider._airflow.upstream import upstream
 from airflow_deferral_provider.sensors import ExternalTaskSensor
-from airflow_deferral_provider.testing import run_sensor
+from airflow_deferral_provider.testing import FakeDag, run_sensor
 from dev.harness.airflow import AIRFLOW_3
 from tests.e2e.upstream import HOUR, NOON, RUNS, ingest_in
 from tests.servers.triggers.test_stored import RELEASES, deferred_as_stored
@@ -52,10 +52,10 @@ def at(*hours):
     return {"execution_date_fn": lambda date: [date + n * HOUR for n in hours]}
 
 
-def outcome(kind, arguments):
+def outcome(kind, arguments, **options):
     task = make(kind, external_dag_id="ingest", timeout=0, **arguments)
     if kind is ExternalTaskSensor:
-        error = run_sensor(task, context=CONTEXT).error
+        error = run_sensor(task, context=CONTEXT, **options).error
     else:
         api = AIRFLOW_3 and pkgutil.resolve_name("airflow.sdk.execution_time.task_runner:RuntimeTaskInstance")
         calls = {
@@ -93,15 +93,17 @@ def scenes(draw):
     return world, arguments | {"soft_fail": draw(st.booleans())}
 
 
-def test_outcomes_are_those_of_the_official_sensor(ingest):
+def test_outcomes_are_those_of_the_official_sensor_and_of_a_fake_dag(ingest):
     seen = set()
 
     @settings(max_examples=40)
     @given(scenes())
     def compare(scene):
         world, arguments = scene
+        fake = FakeDag("ingest")
         for run_id, states in world.items():
             ingest.set_run(states["dag"], run_id) if "dag" in states else ingest.set(states, run_id)
+            fake.set_run(RUNS[run_id], states.get("dag"), tasks=states, run_id=run_id)
         official = arguments
         if AIRFLOW_3 and "external_task_group_id" in arguments:
             # There it misses one failure in a group, but not one among the same tasks by name.
@@ -109,6 +111,7 @@ def test_outcomes_are_those_of_the_official_sensor(ingest):
             official = arguments | {"external_task_group_id": None, "external_task_ids": names}
         ours = outcome(ExternalTaskSensor, arguments)
         assert ours.replace("TaskGroup", "Task") == outcome(OfficialSensor, official)
+        assert ours == outcome(ExternalTaskSensor, arguments, upstream=fake)
         seen.add(ours)
 
     compare()
@@ -159,7 +162,7 @@ def test_it_returns_the_runs_and_keeps_their_ids_for_its_link(ingest, mode):
     waiting = sensor(allowed_states=["success", "failed"], **at(0, 2, 0), **mode)
     run = run_sensor(waiting, context=CONTEXT, on_wait=lambda: ingest.set_run("success"))
     assert run.value == {"run0": "success", "run2": "failed"}
-    assert not RUN_IDS_KEY or run._ti.xcoms[RUN_IDS_KEY] == ["run0", "run2"]
+    assert not RUN_IDS_KEY or run.xcoms[RUN_IDS_KEY] == ["run0", "run2"]
 
 
 async def test_a_task_that_is_cleared_before_the_worker_looks_is_awaited_again(ingest, quick_rechecks):

@@ -2,16 +2,24 @@
 
 import pytest
 
+from dev.harness.environments import ROOT
 from tests.e2e.world import DAGS, DEFERRED_ONCE, LOGICAL_DATE, POKED, POLLING_SENSORS
 
-pytestmark = [pytest.mark.e2e, pytest.mark.timeout(400)]
+pytestmark = [pytest.mark.e2e, pytest.mark.exhaustive, pytest.mark.timeout(400)]
+
+EXAMPLES = ROOT / "docs" / "examples"
 
 
 @pytest.fixture(scope="module")
-def runs(world):
-    with world.airflow(DAGS / "every_sensor.py") as airflow:
+def airflow(world):
+    with world.airflow(DAGS / "every_sensor.py", EXAMPLES) as airflow:
         airflow.start()
-        yield airflow.trigger("every_sensor", "explicit_mode", logical_date=LOGICAL_DATE)
+        yield airflow
+
+
+@pytest.fixture(scope="module")
+def runs(airflow):
+    return airflow.trigger("every_sensor", "explicit_mode", logical_date=LOGICAL_DATE)
 
 
 def test_the_argument_outranks_the_default(runs, world):
@@ -31,3 +39,10 @@ def test_every_sensor_pokes_and_returns_what_it_found(runs, world):
     run.wait("success", *POLLING_SENSORS)
     assert [task.history for task in run.tasks()] == [POKED] * 6
     world.assert_results_of_every_sensor(run)
+
+
+def test_the_examples_load(airflow):
+    examples = {file.stem for file in EXAMPLES.glob("*.py")}
+    assert examples
+    airflow.wait(lambda: airflow.db.import_errors() or examples <= airflow.db.parsed_dags(), "the examples")
+    assert airflow.db.import_errors() == {}

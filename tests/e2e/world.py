@@ -17,13 +17,17 @@ POKED = ["running", "success"]
 POLLING_SENSORS = ("s3", "audit", "sql", "redis", "file")
 
 
-def wait_for_log(run, task_id, text):
+def wait_for_log(run, task_id, text, timeout=20):
     """A task's last lines may be written after its state."""
     try:
-        run.airflow.wait(lambda: text in run.log(task_id), f"{text!r} in the log of {task_id}", timeout=20)
+        run.airflow.wait(lambda: text in run.log(task_id), f"{text!r} in the log of {task_id}", timeout)
     except TimeoutError as error:
         error.add_note(run.log(task_id)[-6000:])
         raise
+
+
+def helpers_of(airflow, name):
+    return [each for each in airflow.processes[name].tree() if "helpers.nursery" in " ".join(each.cmdline())]
 
 
 def call(airflow, method, path, **body):

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from airflow import DAG
 
-from airflow_deferral_provider.sensors import FileSensor, RedisKeySensor, S3KeySensor
+from airflow_deferral_provider.sensors import CheckSensor, FileSensor, RedisKeySensor, S3KeySensor
 
 try:
     from airflow.providers.standard.hooks.filesystem import FSHook
@@ -76,6 +76,10 @@ with DAG("rescheduled", schedule=None, default_args={"mode": "reschedule", "defe
 with DAG("timeouts", **FAST):
     FileSensor(task_id="soft", filepath="never.txt", timeout=10, soft_fail=True)
     FileSensor(task_id="hard", filepath="never.txt", timeout=10, **RETRIES)
+
+USUAL = "{{ [ds, ds_nodash, ts, ts_nodash, ts_nodash_with_tz, logical_date, macros.ds_add(ds, 1), params] }}"
+with DAG("templated", schedule=None, params={"region": "eu"}) as templated:
+    CheckSensor(task_id="text", check=lambda text: text, check_kwargs={"text": USUAL})
 
 with DAG("under_dags_test", schedule=None, default_args={"poke_interval": 1, "deferrable": True}):
     arrives = FileSensor(task_id="arrives", filepath="tested.txt")

@@ -1,4 +1,9 @@
-"""docs/reference/contract.md, row by row, on every backend and in every mode."""
+"""
+docs/reference/contract.md, row by row.
+
+A row that a backend can get wrong runs on every backend, and in every mode if the mode can matter. A source
+never sees a timeout or a flag, so the rules about those run on one backend of each kind.
+"""
 
 import json
 import time
@@ -12,10 +17,12 @@ from airflow_deferral_provider._runtime.reports import TOLD_KEY
 from airflow_deferral_provider.sources import LastingFault
 from airflow_deferral_provider.testing import FakeClock, SensorRun, run_sensor
 from tests import backends
-from tests.backends import ALL, ON_A_SERVER, WITH_A_CONNECTION
+from tests.backends import ALL, EACH_KIND, ON_A_SERVER, WITH_A_CONNECTION
 from tests.support import defer, fails, on, succeeds, until, watch
 
 BREAKABLE = [backend for backend in ALL if backend.broken]
+BREAKABLE_KINDS = [backends.SqliteSql, *(backend for backend in EACH_KIND if backend.broken)]
+WITH_A_TEXT = [backend for backend in ALL if backend not in (backends.Check, backends.Custom)]
 
 
 @on(*ALL)
@@ -50,7 +57,7 @@ def test_what_the_trigger_saw_counts_however_often_it_is_delivered(backend):
     assert event["complete"] is not isinstance(backend, backends.CopiedJob)
 
 
-@on(*(backend for backend in ALL if "reschedule" in backend.modes))
+@on(*(backend for backend in EACH_KIND if "reschedule" in backend.modes))
 @pytest.mark.parametrize("default", [True, False])
 def test_default_deferrable_decides_and_mode_is_then_ignored(backend, configure, default):
     configure("operators", default_deferrable=default)
@@ -60,16 +67,24 @@ def test_default_deferrable_decides_and_mode_is_then_ignored(backend, configure,
 
 
 @on(*ALL)
+def test_what_never_comes_times_out_and_says_what_it_was(backend, mode):
+    sensor = backend.sensor(**mode, timeout=60, poke_interval=60)
+    error = run_sensor(sensor, clock=FakeClock()).error
+    assert isinstance(error, AirflowSensorTimeout), repr(error)
+    assert f"after 60 s of waiting for {backend.awaited(sensor)}" in str(error)
+
+
+@on(*EACH_KIND)
 @pytest.mark.parametrize("flag", ["soft_fail", "never_fail"])
 def test_timeout_is_not_retried_and_only_soft_fail_skips_it(backend, mode, flag):
-    sensor = backend.sensor(**mode, timeout=0.4, **{flag: True})
+    sensor = backend.sensor(**mode, timeout=0.2, **{flag: True})
     run = run_sensor(sensor)
     assert run.state == ("skipped" if flag == "soft_fail" else "failed")
     assert isinstance(run.error, AirflowSensorTimeout) is (flag == "never_fail")
     assert f" s of waiting for {backend.awaited(sensor)}" in str(run.error)
 
 
-@on(*WITH_A_CONNECTION)
+@on(backends.File, backends.CopiedJob, backends.Redis)
 def test_there_is_a_last_check_at_the_deadline(backend, mode, wall_clock):
     def arrive_just_in_time():
         backend.arrive()
@@ -125,10 +140,11 @@ async def test_an_outage_in_the_triggerer_wakes_no_worker(backend, logs):
 @on(*ON_A_SERVER)
 def test_an_outage_that_lasts_to_the_deadline_fails_despite_soft_fail(backend, mode):
     backend.proxy.fail("refuse")
-    assert "Last error: " in fails(backend.sensor(**mode, timeout=0.5, soft_fail=True))
+    sensor = backend.sensor(**mode, timeout=60, poke_interval=60, soft_fail=True)
+    assert "Last error: " in fails(sensor, clock=FakeClock())
 
 
-@on(*ON_A_SERVER)
+@on(backends.Redis, backends.CopiedJob)
 @pytest.mark.parametrize("deferrable", [False, True])
 def test_an_outage_fails_after_max_outage(backend, deferrable, configure):
     configure(max_outage=0.5)
@@ -157,11 +173,12 @@ def test_bad_credentials_fail_at_once_and_show_nothing_of_the_connection(backend
     assert "127.0.0.1" not in message
 
 
-@on(*(backend for backend in ALL if backend not in (backends.Check, backends.Custom)))
-@pytest.mark.parametrize("rendered", ["", " ", None])
-def test_an_argument_that_renders_to_nothing_fails_at_once(backend, mode, rendered):
+@on(*WITH_A_TEXT)
+def test_an_argument_that_renders_to_nothing_fails_at_once(backend, mode):
     sensor = backend.sensor(**mode, **{backend.subject: "{{ it }}"}, soft_fail=True)
-    assert f"{backend.subject} needs a value" in fails(sensor, context={"it": rendered}, on_wait=pytest.fail)
+    for rendered in ("", " ", None):
+        message = fails(sensor, context={"it": rendered}, on_wait=pytest.fail)
+        assert f"{backend.subject} needs a value" in message
 
 
 @on(backends.PostgresAudit, backends.PostgresSql, backends.SqliteAudit, backends.SqliteSql)
@@ -176,15 +193,17 @@ def test_failed_work_fails_the_task_despite_soft_fail(backend, mode):
     assert "status is 'failed'" in fails(sensor, on_wait=lambda: backend.insert("failed"))
 
 
-@on(*BREAKABLE)
+@on(*BREAKABLE_KINDS)
 def test_never_fail_skips_a_failure(backend, mode):
     assert run_sensor(backend.sensor(**mode, **backend.broken[0], never_fail=True)).state == "skipped"
 
 
-@on(*BREAKABLE)
+@on(*BREAKABLE_KINDS)
 def test_silent_fail_waits_a_fault_out_and_soft_fail_does_not_hide_it(backend, mode, logs):
     arguments, culprit = backend.broken
-    run = run_sensor(backend.sensor(**mode, **arguments, silent_fail=True, soft_fail=True, timeout=1))
+    sensor = backend.sensor(**mode, **arguments, silent_fail=True, soft_fail=True)
+    sensor.timeout, sensor.poke_interval = 60, 20
+    run = run_sensor(sensor, clock=FakeClock())
     assert isinstance(run.error, AirflowSensorTimeout)
     assert culprit in str(run.error)
     assert logs.at("ERROR")
@@ -199,7 +218,7 @@ def test_silent_fail_succeeds_once_the_fault_is_mended(backend, mode):
     backend.check(succeeds(backend.sensor(**mode, silent_fail=True), on_wait=lambda: backend.execute(mend)))
 
 
-@on(*ALL)
+@on(*EACH_KIND)
 def test_execution_timeout_ends_a_deferred_wait(backend):
     run = run_sensor(
         backend.sensor(deferrable=True, soft_fail=True, execution_timeout=timedelta(seconds=0.5))
@@ -214,7 +233,7 @@ def test_exponential_backoff_doubles_up_to_max_wait_on_worker_and_triggerer(back
     run = SensorRun(backend.sensor(**arguments, mode="reschedule"))
     for expected in (10, 20, 40, 60, 60):
         assert interval(trigger.plan, time.time()) == expected
-        pause = run.start()._pause.reschedule_date.timestamp() - time.time()
+        pause = run.start().pause.reschedule_date.timestamp() - time.time()
         assert round(pause / 10) * 10 == expected
         wall_clock.advance(expected)
 
@@ -236,7 +255,7 @@ def test_nothing_stored_or_logged_comes_from_the_connection(backend, logs, quick
     backend.arrive()
     assert run.finish().state == "success"
     assert run.events[0]["error"]
-    everything = json.dumps([run.triggers, run.events, run._ti.xcoms, logs.at()])
+    everything = json.dumps([run.triggers, run.events, run.xcoms, logs.at()])
     assert backend.connection["password"] not in everything
     assert "127.0.0.1" not in everything
 
@@ -244,7 +263,7 @@ def test_nothing_stored_or_logged_comes_from_the_connection(backend, logs, quick
 @on(backends.File)
 def test_a_reschedule_is_never_shorter_than_min_deferral(backend):
     run = SensorRun(backend.sensor(mode="reschedule", timeout=10), min_deferral=100).start()
-    assert run._pause.reschedule_date.timestamp() > time.time() + 50
+    assert run.pause.reschedule_date.timestamp() > time.time() + 50
 
 
 @on(*ON_A_SERVER)

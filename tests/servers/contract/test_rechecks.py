@@ -11,7 +11,7 @@ from airflow_deferral_provider._airflow.sdk import AirflowSensorTimeout, PokeRet
 from airflow_deferral_provider.sensors import FileSensor, S3KeySensor, SqlSensor
 from airflow_deferral_provider.testing import FakeClock, SensorRun, run_sensor
 from tests import backends
-from tests.backends import ALL, ON_A_SERVER, WITH_A_CONNECTION
+from tests.backends import EACH_KIND, WITH_A_CONNECTION
 from tests.support import answered, defer, fails, first_event, make, on, succeeds, until, watch
 
 
@@ -49,7 +49,7 @@ def test_a_trigger_without_the_connection_hands_over_to_workers_and_takes_over_a
     assert seconds_to_recheck(run) == 3540
 
 
-@on(*ON_A_SERVER)
+@on(backends.Redis, backends.CopiedJob)
 def test_a_task_succeeds_though_its_trigger_never_gets_an_answer(backend, quick_rechecks, logs):
     run = defer(backend.sensor())
     for _ in range(3):
@@ -63,7 +63,7 @@ def test_a_task_succeeds_though_its_trigger_never_gets_an_answer(backend, quick_
     assert sum("Give the triggerer" in warning for warning in logs.warnings) == 1
 
 
-@on(*ALL)
+@on(*EACH_KIND)
 @pytest.mark.parametrize("error", ["Trigger timeout", "Trigger/execution timeout", "Trigger failure"])
 def test_data_that_arrived_counts_when_no_trigger_reports(backend, error):
     run = defer(backend.sensor(soft_fail=True))
@@ -74,7 +74,7 @@ def test_data_that_arrived_counts_when_no_trigger_reports(backend, error):
 @on(backends.File)
 def test_a_timeout_says_that_no_triggerer_reported(backend, wall_clock):
     run = defer(backend.sensor(timeout=1000))
-    assert 1000 < run._pause.timeout.total_seconds() < 1020
+    assert 1000 < run.pause.timeout.total_seconds() < 1020
     wall_clock.advance(1020)
     assert isinstance(run.resume_without_event().error, AirflowSensorTimeout)
     assert "No triggerer reported" in str(run.error)
@@ -82,7 +82,7 @@ def test_a_timeout_says_that_no_triggerer_reported(backend, wall_clock):
 
 @on(backends.Clock)
 def test_a_worker_looks_just_after_the_target_time(backend):
-    assert 3590 < defer(backend.sensor())._pause.timeout.total_seconds() < 3620
+    assert 3590 < defer(backend.sensor()).pause.timeout.total_seconds() < 3620
 
 
 @on(backends.File)
@@ -185,7 +185,7 @@ def test_a_condition_with_a_secret_is_never_stored(backend, quick_rechecks, logs
     sensor = backend.sensor(sql=sql, parameters={"api_key": "tell-nobody"}, deferrable=True)
     run = run_sensor(sensor, on_wait=backend.arrive)
     assert run.value == 7
-    assert "tell-nobody" not in json.dumps([run.triggers, run._ti.xcoms, logs.at()], default=str)
+    assert "tell-nobody" not in json.dumps([run.triggers, run.xcoms, logs.at()], default=str)
     assert "'parameters' holds a secret" in logs.warnings[0]
 
 
@@ -221,7 +221,7 @@ def test_without_a_live_triggerer_workers_poke_every_minute_until_one_reports(ba
     run = SensorRun(backend.sensor(deferrable=True, timeout=3600))
     run.triggerer_alive = False
     for step in (run.start, run.resume_without_event):
-        assert step()._pause.timeout.total_seconds() == pytest.approx(70, abs=5)
+        assert step().pause.timeout.total_seconds() == pytest.approx(70, abs=5)
     [warning] = logs.warnings
     assert "No triggerer is running" in warning
     assert "airflow triggerer" in warning
@@ -234,7 +234,7 @@ def test_without_a_live_triggerer_workers_poke_every_minute_until_one_reports(ba
 @pytest.mark.parametrize("event", [{"status": "success"}, {"status": "error", "message": "gone"}, True])
 def test_a_task_that_an_official_trigger_held_resumes_after_the_import_has_changed(backend, event):
     run = defer(backend.sensor())
-    run._ti.xcoms.clear()
+    run.xcoms.clear()
     assert run.resume(event).state == "deferred"
     backend.arrive()
     backend.check(run.resume(event).value)
