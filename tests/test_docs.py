@@ -1,4 +1,5 @@
 import importlib
+import inspect
 import re
 import runpy
 from datetime import UTC, datetime
@@ -72,7 +73,7 @@ def test_the_asset_watcher_in_the_docs_loads():
 
 @pytest.mark.parametrize("name", ["extending", "testing"])
 def test_the_tests_in_the_docs_pass(name, tmp_path_factory, monkeypatch):
-    [block] = python_in(ROOT / f"docs/guides/{name}.md")
+    block = "\n".join(python_in(ROOT / f"docs/guides/{name}.md"))
     folder = tmp_path_factory.mktemp(name)
     (folder / f"docs_on_{name}.py").write_text(block)
     monkeypatch.syspath_prepend(folder)
@@ -80,7 +81,7 @@ def test_the_tests_in_the_docs_pass(name, tmp_path_factory, monkeypatch):
     tests = [test for called, test in vars(module).items() if called.startswith("test_")]
     assert tests
     for test in tests:
-        test(tmp_path_factory.mktemp(name))
+        test(*(tmp_path_factory.mktemp(name) for _ in inspect.signature(test).parameters))
 
 
 @pytest.mark.parametrize("page", sorted(ROOT.glob("*.md")), ids=lambda page: page.name)
