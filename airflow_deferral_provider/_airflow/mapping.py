@@ -1,15 +1,22 @@
-"""Makes one instance of a mapped task from its arguments, where Airflow would read them from XComs."""
+"""Gives a task, or one instance of a mapped task, the arguments that Airflow would read from XComs."""
 
 from __future__ import annotations
 
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 from unittest import mock
 
 from airflow_deferral_provider._airflow.sdk import IS_AIRFLOW_2
 
-_HOME = "airflow.models.expandinput" if IS_AIRFLOW_2 else "airflow.sdk.definitions._internal.expandinput"
+_ARGUMENTS = (
+    ("airflow.models.expandinput:MappedArgument", "airflow.models.xcom_arg:PlainXComArg")
+    if IS_AIRFLOW_2
+    else (
+        "airflow.sdk.definitions._internal.expandinput:MappedArgument",
+        "airflow.sdk.definitions.xcom_arg:PlainXComArg",
+    )
+)
 
 
 def one_instance(task: Any, item: Mapping[str, Any] | None) -> Any:
@@ -31,13 +38,15 @@ def one_instance(task: Any, item: Mapping[str, Any] | None) -> Any:
     return instance
 
 
-def render(task: Any, context: Any, item: Mapping[str, Any] | None) -> None:
-    """Render the templates, with the arguments of a mapped task group taken from ``item``."""
-    if item is None:
-        task.render_template_fields(context)
-        return
-    of_a_group = pkgutil.resolve_name(f"{_HOME}:MappedArgument")
-    with mock.patch.object(of_a_group, "resolve", lambda self, *_, **__: _argument(item, self._key)):
+def render(task: Any, context: Any, item: Mapping[str, Any], result_of: Callable[[str, str], Any]) -> None:
+    """A mapped group's arguments come from ``item``, and XComs from ``result_of(task_id, key)``."""
+    of_a_group, of_a_task = map(pkgutil.resolve_name, _ARGUMENTS)
+    with (
+        mock.patch.object(of_a_group, "resolve", lambda arg, *_, **__: _argument(item, arg._key)),
+        mock.patch.object(
+            of_a_task, "resolve", lambda arg, *_, **__: result_of(arg.operator.task_id, arg.key)
+        ),
+    ):
         task.render_template_fields(context)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from types import SimpleNamespace
 from typing import Any
@@ -19,18 +19,37 @@ class TaskInstance:
     try_number = 1
     run_id = _NAME
 
-    def __init__(self, task: Any, start_date: datetime, map_index: int) -> None:
+    def __init__(self, task: Any, start_date: datetime, map_index: int, results: dict[str, Any]) -> None:
         self.dag_id: str = task.dag_id if task.has_dag() else _NAME
         self.task_id: str = task.task_id
         self.start_date = start_date
         self.map_index = map_index
         self.xcoms: dict[str, Any] = {}
+        self._results = results
 
     def xcom_push(self, key: str, value: Any) -> None:
         self.xcoms[key] = stored(f"the XCom {key}", value)
 
-    def xcom_pull(self, key: str = "return_value", **_: Any) -> Any:
-        return self.xcoms.get(key)
+    def xcom_pull(
+        self,
+        task_ids: str | Iterable[str] | None = None,
+        dag_id: str | None = None,
+        key: str = "return_value",
+        *,
+        default: Any = None,
+        **_: Any,
+    ) -> Any:
+        if not isinstance(task_ids, str | None):
+            return [self.xcom_pull(task_id, key=key, default=default) for task_id in task_ids]
+        value = (
+            self.xcoms.get(key) if task_ids in (None, self.task_id) else self.result_of(task_ids or "", key)
+        )
+        return default if value is None else value
+
+    def result_of(self, task_id: str, key: str) -> Any:
+        """Any other key names a part of the result, as it does under ``multiple_outputs``."""
+        result = self._results.get(task_id)
+        return result if key == "return_value" else result.get(key) if isinstance(result, Mapping) else None
 
     def get_first_reschedule_date(self, context: Any) -> datetime:
         return self.start_date
@@ -43,6 +62,7 @@ def usual_context(task: Any, ti: TaskInstance, logical_date: datetime | None) ->
     run = SimpleNamespace(
         dag_id=ti.dag_id,
         run_id=ti.run_id,
+        run_type="scheduled",
         conf={},
         start_date=ti.start_date,
         run_after=dates.get("data_interval_end", ti.start_date),

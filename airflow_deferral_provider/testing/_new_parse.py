@@ -1,8 +1,8 @@
 """
-Gives a sensor the memory that a new parse would give it, without parsing, which would undo a test's patches.
+Gives each run the memory that a new parse would give it. A real parse would undo the test's patches.
 
-A run gets copies of all that its code could remember in: the sensor's attributes and those of its classes,
-and the variables of the functions and modules that it is made of. The test's own variables stay as they are.
+Before a run, we note what is in everything that the user's code can reach from the sensor. Afterwards we put
+that back. The objects stay the same ones, so what the test does to them between two runs holds.
 """
 
 from __future__ import annotations
@@ -12,136 +12,185 @@ import inspect
 import sys
 import traceback
 from collections import deque
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
-from types import FunctionType, SimpleNamespace
-from typing import Any
-from unittest import mock
+from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
+from typing import Any, NamedTuple
+from unittest.mock import NonCallableMock
 
-Copier = Callable[[Any], Any]
+_NEVER_USERS = {"airflow", "airflow_deferral_provider", *sys.stdlib_module_names}
+#: The attributes in which each kind of wrapper keeps what it wraps.
+_WRAPPERS: dict[type, tuple[str, ...]] = {
+    MethodType: ("__func__", "__self__"),
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+    property: ("fget",),
+    cached_property: ("func",),
+    partial: ("func", "args", "keywords"),
+}
 
-_CONTAINERS = (dict, list, tuple, set, deque, SimpleNamespace)
 
+class Caller(NamedTuple):
+    """The test, whose own variables and fakes are no part of the sensor's memory."""
 
-def calling_files() -> set[str]:
-    """The files whose code is running now, which a DAG file's is not."""
-    return {frame.f_code.co_filename for frame, _ in traceback.walk_stack(inspect.currentframe())}
+    files: set[str]
+    #: What its variables hold, by id.
+    objects: dict[int, Any]
+
+    @classmethod
+    def now(cls) -> Caller:
+        frames = [frame for frame, _ in traceback.walk_stack(inspect.currentframe())]
+        variables = [each for frame in frames for each in (*frame.f_locals.items(), *frame.f_globals.items())]
+        # pytest keeps each part of an assert statement under a name such as "@py_assert1".
+        held = [value for name, value in variables if name.isidentifier()]
+        return cls({frame.f_code.co_filename for frame in frames}, {id(value): value for value in held})
+
+    def has_file(self, file: str) -> bool:
+        return file in self.files or Path(file).name == "conftest.py"
 
 
 @contextmanager
-def newly_parsed(sensor: Any, test_files: Collection[str]) -> Iterator[Any]:
+def newly_parsed(sensor: Any, caller: Caller) -> Iterator[Any]:
     """A copy of the sensor, ready to run. Whatever it remembers is forgotten at the end of the block."""
-    task = sensor.prepare_for_execution()
-    if getattr(sensor, "_waiting_mode", None) == "poke":
-        yield task  # Its only run, in the middle of which the test may change what the sensor holds.
-        return
-    copy_of = partial(_copy_of, memo=_what_stays(sensor, task))
-    classes = [cls for cls in type(sensor).__mro__ if _is_users(cls.__module__)]
-    functions = [
-        function
-        for function in _functions_in([sensor, *classes])
-        if not _is_a_test(function.__code__.co_filename, test_files)
-    ]
-    modules = list({id(function.__globals__): function.__globals__ for function in functions}.values())
-    classes += [cls for module in modules for cls in _classes_of(module) if cls not in classes]
     with ExitStack() as undo:
-        vars(task).update({name: copy_of(value) for name, value in vars(task).items()})
-        for cls in classes:
-            _lend(undo, copy_of, cls.__module__, vars(cls), partial(setattr, cls), partial(delattr, cls))
-        for module in modules:
-            _lend(undo, copy_of, module.get("__name__"), module, module.__setitem__, module.__delitem__)
-        for function in functions:
-            _lend_to_function(undo, copy_of, function)
-        yield task
+        # In poke mode there is only one run, in the middle of which the test changes things.
+        if getattr(sensor, "_waiting_mode", None) != "poke":
+            _Memory(sensor, caller, undo).note_all()
+        yield sensor.prepare_for_execution()
 
 
-def _what_stays(sensor: Any, task: Any) -> dict[int, Any]:
-    """As a memo for ``deepcopy``. The rest of the DAG is not the sensor's memory."""
-    others = [sensor.dag, sensor.task_group, *sensor.dag.tasks] if sensor.has_dag() else []
-    return {id(each): each for each in others} | {id(sensor): task}
+class _Memory:
+    """Leaves in ``undo`` a step that restores each place in which the sensor's code could remember."""
+
+    def __init__(self, sensor: Any, caller: Caller, undo: ExitStack) -> None:
+        self._roots = [vars(sensor), type(sensor)]
+        self._caller, self._undo = caller, undo
+        #: The ids of the namespaces that have been noted. Each function leads to its module's again.
+        self._modules: set[int] = set()
+        own_code = [*type(sensor).__mro__, *filter(inspect.isfunction, vars(sensor).values())]
+        #: These are the user's even if they are installed.
+        self._packages = {_package_of(each.__module__) for each in own_code}
+
+    def note_all(self) -> None:
+        seen: dict[int, Any] = {}
+        pending = list(self._roots)
+        while pending:
+            if id(value := pending.pop()) not in seen:
+                seen[id(value)] = value
+                pending += self._note(value)
+
+    def _note(self, value: Any) -> Iterable[Any]:
+        """Returns what can be reached from the value."""
+        kind = type(value)  # Not isinstance(), which would wake a lazy proxy.
+        if issubclass(kind, NonCallableMock):
+            return ()
+        if issubclass(kind, dict):
+            return self._note_names(value.copy, value.__setitem__, value.__delitem__)
+        if issubclass(kind, list | set | deque):
+            self._undo.callback(_refill, value, items := list(value))
+            return items
+        if issubclass(kind, tuple | frozenset):
+            return value  # type: ignore[no-any-return]
+        if kind in _WRAPPERS:
+            return [getattr(value, name) for name in _WRAPPERS[kind]]
+        if kind is CellType:
+            return self._note_attributes(value, partial(_values_of, value, ["cell_contents"]))
+        if kind is FunctionType:
+            return self._note_function(value)
+        if kind is ModuleType:
+            return self._note_module(vars(value))
+        if hasattr(kind, "cache_clear") and self._is_users(value.__module__):
+            self._undo.callback(value.cache_clear)
+            return [value.__wrapped__]
+        if issubclass(kind, type) and self._is_users(value.__module__):
+            return [*self._note_attributes(value, partial(_variables, vars(value))), *value.__bases__]
+        if (kind is SimpleNamespace or self._is_users(kind.__module__)) and id(
+            value
+        ) not in self._caller.objects:
+            slots = [name for name, _ in inspect.getmembers_static(kind, _is_slot) if name != "__dict__"]
+            in_slots = self._note_attributes(value, partial(_values_of, value, slots))
+            return [kind, getattr(value, "__dict__", None), *in_slots]
+        return ()
+
+    def _note_function(self, function: Any) -> Iterable[Any]:
+        is_autospec = isinstance(vars(function).get("mock"), NonCallableMock)
+        if is_autospec or self._caller.has_file(function.__code__.co_filename):
+            return ()
+        if not self._is_users(function.__globals__.get("__name__"), function.__code__.co_filename):
+            return [vars(function).get("__wrapped__")]
+        own = [vars(function), function.__closure__, function.__defaults__, function.__kwdefaults__]
+        return [*own, *self._note_module(function.__globals__)]
+
+    def _note_module(self, names: dict[str, Any]) -> Iterable[Any]:
+        file = names.get("__file__") or ""
+        if id(names) in self._modules or self._caller.has_file(file):
+            return ()
+        self._modules.add(id(names))
+        if not self._is_users(names.get("__name__"), file):
+            return ()
+        return self._note_names(partial(_variables, names), names.__setitem__, names.__delitem__)
+
+    def _note_attributes(self, owner: Any, read: Callable[[], dict[str, Any]]) -> Iterable[Any]:
+        return self._note_names(read, partial(setattr, owner), partial(delattr, owner))
+
+    def _note_names(
+        self,
+        read: Callable[[], Mapping[Any, Any]],
+        assign: Callable[[Any, Any], None],
+        delete: Callable[[Any], None],
+    ) -> Iterable[Any]:
+        before = {name: _kept(value) for name, value in read().items()}
+
+        def restore() -> None:
+            now = read()
+            for name in now.keys() - before.keys():
+                delete(name)
+            for name, value in before.items():
+                if name not in now or now[name] is not value:
+                    assign(name, value)
+
+        self._undo.callback(restore)
+        return before.values()
+
+    def _is_users(self, module: str | None, file: str | None = None) -> bool:
+        if (package := _package_of(module)) in _NEVER_USERS:
+            return False
+        file = file or getattr(sys.modules.get(module or ""), "__file__", None) or ""
+        return package in self._packages or not {"site-packages", "dist-packages"} & set(Path(file).parts)
 
 
-def _copy_of(value: Any, memo: dict[int, Any]) -> Any:
-    """A mock stays itself, so that it keeps count. So does what cannot be copied, such as an open client."""
-    known = dict(memo)
-    with mock.patch.object(mock.NonCallableMock, "__deepcopy__", lambda self, _: self, create=True):
-        try:
-            return copy.deepcopy(value, memo)
-        except Exception:
-            memo.clear()  # It holds copies that were left half made.
-            memo.update(known)
-    if type(value) is dict:
-        return {key: _copy_of(each, memo) for key, each in value.items()}
-    return type(value)(_copy_of(each, memo) for each in value) if type(value) in (list, tuple) else value
+def _package_of(module: str | None) -> str:
+    return (module or "").partition(".")[0]
 
 
-def _is_users(module: str | None) -> bool:
-    package = (module or "").partition(".")[0]
-    return package not in {"airflow", "airflow_deferral_provider", *sys.stdlib_module_names}
+def _is_slot(attribute: Any) -> bool:
+    return isinstance(attribute, MemberDescriptorType)
 
 
-def _is_a_test(file: str, test_files: Collection[str]) -> bool:
-    return file in test_files or Path(file).name == "conftest.py"
+def _variables(names: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in names.items() if not name.startswith("__")}
 
 
-def _functions_in(owners: list[Any]) -> list[FunctionType]:
-    """The user's functions among the owners' attributes, and those that they close over."""
-    found: list[FunctionType] = []
-    pending = [value for owner in owners for value in vars(owner).values()]
-    while pending:
-        value = pending.pop()
-        if isinstance(value, partial):
-            pending.append(value.func)
-        elif isinstance(value, FunctionType) and value not in found:
-            found.append(value)
-            for cell in value.__closure__ or ():
-                with suppress(ValueError):  # The cell is empty.
-                    pending.append(cell.cell_contents)
-    return [function for function in found if _is_users(function.__globals__.get("__name__"))]
+def _values_of(owner: Any, names: Iterable[str]) -> dict[str, Any]:
+    """Of those slots or cells that are not empty."""
+    values = {}
+    for name in names:
+        with suppress(AttributeError, ValueError):
+            values[name] = getattr(owner, name)
+    return values
 
 
-def _classes_of(module: dict[str, Any]) -> list[type]:
-    classes = {cls: None for value in module.values() if inspect.isclass(value) for cls in value.__mro__}
-    return [cls for cls in classes if cls.__module__ == module.get("__name__")]
+def _kept(value: Any) -> Any:
+    """An iterator cannot be wound back, so a copy will take its place."""
+    if issubclass(type(value), Iterator) and not issubclass(type(value), NonCallableMock):
+        with suppress(Exception):
+            return copy.copy(value)
+    return value
 
 
-def _lent(value: Any, module: str | None, copy_of: Copier) -> Any:
-    """Only containers and the module's own objects are copied. The rest is what it has imported."""
-    return copy_of(value) if isinstance(value, _CONTAINERS) or type(value).__module__ == module else value
-
-
-def _lend(
-    undo: ExitStack,
-    copy_of: Copier,
-    module: str | None,
-    names: Any,
-    assign: Callable[[str, Any], None],
-    delete: Callable[[str], None],
-) -> None:
-    """Put copies into a class or a module, until ``undo`` gives each name its value back."""
-
-    def variables() -> dict[str, Any]:
-        return {name: value for name, value in names.items() if not name.startswith("__")}
-
-    def become(values: dict[str, Any]) -> None:
-        for name in variables().keys() - values.keys():
-            delete(name)
-        for name, value in values.items():
-            if name not in names or names[name] is not value:
-                assign(name, value)
-
-    undo.callback(become, variables())
-    become({name: _lent(value, module, copy_of) for name, value in variables().items()})
-
-
-def _lend_to_function(undo: ExitStack, copy_of: Copier, function: FunctionType) -> None:
-    """Its closure, its defaults, and attributes such as ``poke.count``."""
-    places: list[tuple[Any, str]] = [(cell, "cell_contents") for cell in function.__closure__ or ()]
-    places += [(function, name) for name in ("__defaults__", "__kwdefaults__", "__dict__")]
-    for owner, name in places:
-        with suppress(ValueError):  # The cell is empty.
-            value = getattr(owner, name)
-            undo.callback(setattr, owner, name, value)
-            setattr(owner, name, _lent(value, function.__module__, copy_of))
+def _refill(container: Any, items: list[Any]) -> None:
+    if list(map(id, container)) != list(map(id, items)):
+        container.clear()
+        (container.update if isinstance(container, set) else container.extend)(items)

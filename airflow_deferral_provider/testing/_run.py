@@ -25,7 +25,7 @@ from airflow_deferral_provider.sources.arguments import instant
 from airflow_deferral_provider.testing._clock import AnnouncingClock
 from airflow_deferral_provider.testing._context import TaskInstance, usual_context
 from airflow_deferral_provider.testing._guards import no_blocking, stored
-from airflow_deferral_provider.testing._new_parse import calling_files, newly_parsed
+from airflow_deferral_provider.testing._new_parse import Caller, newly_parsed
 from airflow_deferral_provider.testing._upstream import FakeDag, in_place_of_airflow
 
 State = Literal["new", "deferred", "up_for_reschedule", "success", "skipped", "failed"]
@@ -57,6 +57,7 @@ class SensorRun:
         is the time at which the try begins.
     :param context: values that templates and callables see besides those, or in their place.
     :param item: for a mapped task, the arguments of one of its instances, such as ``{"region": "eu"}``.
+    :param results: what the tasks before it have returned, by task id.
     :param upstream: a ``FakeDag`` for the DAG that an ``ExternalTaskSensor`` waits for, or a list of them.
     :param clock: a ``FakeClock``, with which hours pass at once. By default time is real.
     :param settings: ``[deferral]`` options that replace the configured ones, such as ``{"max_outage": 60}``.
@@ -71,6 +72,7 @@ class SensorRun:
         logical_date: datetime | str | None = None,
         context: Mapping[str, Any] | None = None,
         item: Mapping[str, Any] | None = None,
+        results: Mapping[str, Any] | None = None,
         upstream: FakeDag | Iterable[FakeDag] = (),
         clock: Clock | None = None,
         settings: Mapping[str, float] | None = None,
@@ -97,12 +99,12 @@ class SensorRun:
         #: The ``TaskDeferred`` or ``AirflowRescheduleException`` with which the task last left its worker.
         self.pause: Any = None
         #: What stands in for the task instance in the context.
-        self.ti = TaskInstance(self.sensor, now, map_index=-1 if item is None else 0)
+        self.ti = TaskInstance(self.sensor, now, -1 if item is None else 0, dict(results or {}))
         date = logical_date or self.context.get("logical_date", now)
         self._logical_date = date and instant("logical_date", date)
         self._item = item
         self._upstream = [upstream] if isinstance(upstream, FakeDag) else list(upstream)
-        self._test_files = calling_files()
+        self._caller = Caller.now()
         self._settings: dict[str, Any] = {"min_deferral": min_deferral, **(settings or {})}
         Settings()._replace(**self._settings)  # refuses an unknown name
         self._max_block = max_block
@@ -202,11 +204,11 @@ class SensorRun:
     @contextmanager
     def _as_a_task(self, ti: TaskInstance) -> Iterator[tuple[Any, Any]]:
         """The sensor, rendered, and its context, which is the current one inside the block."""
-        with newly_parsed(self.sensor, self._test_files) as task, in_place_of_airflow(self._upstream):
+        with newly_parsed(self.sensor, self._caller) as task, in_place_of_airflow(self._upstream):
             context: Any = usual_context(task, ti, self._logical_date) | self.context
             context |= {"ti": ti, "task_instance": ti, "task": task}
             with sdk.set_current_context(context):
-                mapping.render(task, context, self._item)
+                mapping.render(task, context, self._item or {}, ti.result_of)
                 yield task, context
 
     def _on_worker(self, run: Callable[[Any, Any], Any]) -> SensorRun:

@@ -54,13 +54,16 @@ class FakeDag:
         :param run_id: a new run is called ``scheduled__`` and its date.
         """
         date = instant("logical_date", logical_date)
-        old = self._runs.get(date) or _Run(f"scheduled__{date.isoformat()}", "running", {})
+        not_started = {name: _instances(name, None) for names in self._groups.values() for name in names}
+        old = self._runs.get(date) or _Run(f"scheduled__{date.isoformat()}", "running", not_started)
         changed = {task_id: _instances(task_id, states) for task_id, states in (tasks or {}).items()}
         run = _Run(run_id or old.run_id, DagRunState(state or old.state).value, old.tasks | changed)
         self._runs = self._runs | {date: run}  # not in place, since a trigger's thread may be reading
 
 
 def _instances(task_id: str, states: States) -> dict[str, str | None]:
+    if states is not None and not states:
+        states = "skipped"  # as Airflow marks a task that is mapped over nothing
     if isinstance(states, str | None):
         return {task_id: states and TaskInstanceState(states).value}
     return {f"{task_id}_{n}": state and TaskInstanceState(state).value for n, state in enumerate(states)}

@@ -117,6 +117,28 @@ def test_an_item_that_does_not_fit_is_refused(dag, task_id, item, message):
         run_sensor(dag.get_task(task_id), item=item)
 
 
+def test_the_test_gives_what_earlier_tasks_have_returned():
+    @task(multiple_outputs=True)
+    def submit():
+        return {}
+
+    @task.deferrable_sensor
+    def done(job, whole, ti=None):
+        ti.xcom_push(key="own", value=1)
+        pulled = [
+            ti.xcom_pull("submit"),
+            ti.xcom_pull("submit", key="own", default=0),
+            ti.xcom_pull(key="own"),
+        ]
+        return PokeReturnValue(True, [job, whole, *pulled, *ti.xcom_pull(["submit"], key="id")])
+
+    with DAG("chain", schedule=None) as dag:
+        submitted = submit()
+        done(submitted["id"], submitted)
+    job = {"id": 7}
+    assert succeeds(dag.get_task("done"), results={"submit": job}) == [7, job, job, 0, 1, 7]
+
+
 def waiting_for_ingest(**arguments):
     return make(ExternalTaskSensor, external_dag_id="ingest", failed_states=["failed"], **arguments)
 
@@ -141,6 +163,17 @@ def test_the_test_gives_the_upstreams_runs_and_changes_them(mode, target, expect
     options = {"logical_date": DAY, "upstream": [FakeDag("another"), ingest], "on_wait": finish}
     run = run_sensor(waiting_for_ingest(**target, **mode), **options)
     assert (run.value, run.worker_runs) == ({RUN_ID: expected}, 1 if mode.get("mode") == "poke" else 2)
+
+
+@pytest.mark.parametrize(
+    ("tasks", "answer"),
+    [({"a": "success"}, "b has not started"), ({"a": "success", "b": []}, "b is skipped")],
+)
+def test_a_run_has_every_task_of_its_groups(tasks, answer):
+    ingest = FakeDag("ingest", groups={"both": ["a", "b"]})
+    ingest.set_run(DAY, tasks=tasks)
+    sensor = waiting_for_ingest(external_task_group_id="both", deferrable=True)
+    assert SensorRun(sensor, logical_date=DAY, upstream=ingest).start().status["answer"] == answer
 
 
 def test_a_wrong_date_gets_the_same_hint_as_on_airflow():

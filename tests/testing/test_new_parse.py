@@ -1,15 +1,16 @@
 """What a sensor remembers in one run is gone in the next, as on a real Airflow."""
 
 import itertools
+import sys
 import textwrap
 import threading
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from unittest import mock
 
 import pytest
 
 from airflow_deferral_provider._airflow.sdk import BaseSensorOperator
-from airflow_deferral_provider.sensors import FileSensor, deferrable
+from airflow_deferral_provider.sensors import CheckSensor, FileSensor, deferrable
 from airflow_deferral_provider.testing import FakeClock, SensorRun, run_sensor
 
 ARGUMENTS = {"task_id": "wait", "timeout": 200, "soft_fail": True}
@@ -29,12 +30,20 @@ def second_time(seen):
     return len(seen) > 1
 
 
+class Guarded:
+    __slots__ = ("lock", "seen")
+
+    def __init__(self):
+        self.lock, self.seen = threading.Lock(), []
+
+
 @pytest.mark.parametrize(
     ("held", "is_done"),
     [
         (lambda: {"last": []}, lambda state: second_time(state["last"])),
         (lambda: SimpleNamespace(inner=([],)), lambda state: second_time(state.inner[0])),
-        (lambda: {"lock": threading.Lock(), "last": []}, lambda state: second_time(state["last"])),
+        (Guarded, lambda state: second_time(state.seen)),
+        (set, lambda state: state.add(len(state)) or len(state) > 1),
         (itertools.count, next),
     ],
 )
@@ -44,7 +53,8 @@ def test_a_poke_that_remembers_in_an_attribute_never_ends(held, is_done):
 
 
 DAG_FILE = """
-import collections, functools
+import collections, functools, itertools
+import plugin
 from airflow_deferral_provider._airflow.sdk import DAG, BaseSensorOperator
 from airflow_deferral_provider.sensors import CheckSensor, deferrable
 from airflow_deferral_provider.sensors.adopted import deferrable_sensor
@@ -55,6 +65,12 @@ SEEN, pokes, READY = collections.defaultdict(list), 0, False
 class Tracker:
     pokes = 0
 tracker = Tracker()
+
+ticks = itertools.count()
+
+@functools.cache
+def cached():
+    return []
 
 def make():
     in_closure, count = [], 0
@@ -78,10 +94,28 @@ with DAG("by_check", schedule=None) as by_check:
 """
 
 
-def parse(folder, body):
-    (folder / "dag.py").write_text(DAG_FILE.format(body=textwrap.indent(body, " " * 8)))
-    exec(compile((folder / "dag.py").read_text(), folder / "dag.py", "exec"), module := {"__name__": "dag"})
-    return module
+PLUGIN = """
+def is_second_call(calls=[]):
+    calls.append(1)
+    return len(calls) > 1
+"""
+
+
+@pytest.fixture
+def parse(tmp_path, monkeypatch):
+    """Loads the DAG file with this body for its pokes, and a module that it imports."""
+
+    def load(name, text):
+        module = ModuleType(name)
+        monkeypatch.setitem(sys.modules, name, module)
+        exec(compile(text, tmp_path / f"{name}.py", "exec"), vars(module))
+        return vars(module)
+
+    def parse(body):
+        load("plugin", PLUGIN)
+        return load("dag", DAG_FILE.format(body=textwrap.indent(body, " " * 8)))
+
+    return parse
 
 
 @pytest.mark.parametrize("dag", ["by_class", "by_decorator", "by_check"])
@@ -95,19 +129,22 @@ def parse(folder, body):
         "count += 1; return count > 1",
         "by_default.append(1); return len(by_default) > 1",
         "poke.count = getattr(poke, 'count', 0) + 1; return poke.count > 1",
+        "return next(ticks) > 0",
+        "cached().append(1); return len(cached()) > 1",
+        "return plugin.is_second_call()",
         "InHouse.listed.append(1); return len(InHouse.listed) > 1",
         "InHouse.counted += 1; return InHouse.counted > 1",
     ],
 )
-def test_nor_does_one_that_remembers_anywhere_else_in_its_file(tmp_path, dag, body):
-    poke = parse(tmp_path, body)["make"]()
+def test_nor_does_one_that_remembers_anywhere_else_in_its_file(parse, dag, body):
+    poke = parse(body)["make"]()
     assert [poke(), poke()] == [False, True]
-    sensor = parse(tmp_path, body)[dag].get_task("wait")
+    sensor = parse(body)[dag].get_task("wait")
     assert run_sensor(sensor, clock=FakeClock()).state == "skipped"
 
 
-def test_what_the_test_changes_in_the_file_stays(tmp_path):
-    module = parse(tmp_path, "return READY and SEEN['a']")
+def test_what_the_test_changes_in_the_file_stays(parse):
+    module = parse("return READY and SEEN['a']")
     seen = module["SEEN"]
 
     def arrive():
@@ -137,6 +174,33 @@ def test_mocks_and_the_tests_own_variables_keep_count():
     )
     run = run_sensor(sensor, clock=FakeClock())
     assert (run.state, client.call_count, len(pokes)) == ("success", 3, 3)
+
+
+def test_so_do_the_tests_fakes():
+    class Fake:
+        answers = (False, True, True)
+        calls = 0
+
+        def is_ready(self):
+            self.calls += 1
+            return self.answers[self.calls - 1]
+
+    fake = Fake()
+    run = run_sensor(CheckSensor(check=fake.is_ready, deferrable=True, **ARGUMENTS), clock=FakeClock())
+    assert (run.state, fake.calls) == ("success", 3)
+
+
+def test_and_mocks_with_a_signature(parse):
+    module = parse("return False")
+    with mock.patch.object(module["InHouse"], "poke", autospec=True, side_effect=[False, True, True]) as poke:
+        run = run_sensor(module["by_class"].get_task("wait"), clock=FakeClock())
+    assert (run.state, poke.call_count) == ("success", 3)
+
+
+def test_an_object_keeps_its_identity():
+    missing = object()
+    sensor = deferrable(Holding)(held=missing, is_done=lambda held: held is missing)
+    assert run_sensor(sensor, clock=FakeClock()).state == "success"
 
 
 def test_the_sensor_that_the_test_holds_is_left_as_it_was():
