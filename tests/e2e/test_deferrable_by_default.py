@@ -20,11 +20,14 @@ SWITCHES = {
     "AIRFLOW__DEFERRAL__ADOPT_SENSORS": "*",
     "AIRFLOW__DEFERRAL__ADOPT_DAGS": "adopted",
 }
+# Airflow fails a task that resumes before its executor has reported the run that deferred. With twenty tasks
+# starting at once on a busy machine, that report could come later than min_deferral allows for.
+PROMPT_REPORTS = {"AIRFLOW__CORE__PARALLELISM": "4", "AIRFLOW__WORKERS__MIN_HEARTBEAT_INTERVAL": "1"}
 
 
 @pytest.fixture(scope="module")
 def airflow(world):
-    with world.airflow(DAGS, **SWITCHES) as airflow:
+    with world.airflow(DAGS, **SWITCHES, **PROMPT_REPORTS) as airflow:
         airflow.start()
         yield airflow
 

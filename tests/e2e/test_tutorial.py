@@ -22,9 +22,9 @@ def until_it_prints(commands, shown):
     """A reader repeats a command until the output matches. "…" stands for any text."""
     pattern = "*".join(shlex.quote(part.strip()) for part in re.split("…|\n", shown))
     return f"""
-        tries=0
+        SECONDS=0
         until output=$({commands}) || true; [[ $output == *{pattern}* ]]; do
-            if (( ++tries > 100 )); then echo "$output"; exit 1; fi
+            if (( SECONDS > 240 )); then echo "$output"; exit 1; fi
             sleep 1
         done
         echo "$output"
@@ -37,10 +37,14 @@ def test_the_tutorial_works_as_typed(tmp_path):
         if (ROOT / name).is_file():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(ROOT / name, tmp_path / name)
-    page = (ROOT / "docs/tutorial.md").read_text().replace("8080", str(free_port()))
+    port = free_port()
+    page = (ROOT / "docs/tutorial.md").read_text().replace("8080", str(port))
     steps = STEP.findall(page)
     assert len(steps) == page.count("```sh")
     script = [until_it_prints(commands, shown) if shown else commands for commands, shown in steps]
+    # The API server builds these routes on first use, which on a busy machine outlasts a task's patience.
+    is_up = next(n for n, (commands, _) in enumerate(steps) if "monitor/health" in commands)
+    script.insert(is_up + 1, f"curl --silent --fail http://127.0.0.1:{port}/execution/health")
 
     env = {name: value for name, value in os.environ.items() if not name.startswith(("AIRFLOW", "_AIRFLOW"))}
     env |= {
