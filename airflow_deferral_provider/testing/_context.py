@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from types import SimpleNamespace
@@ -48,7 +49,7 @@ class TaskInstance:
 
     def result_of(self, task_id: str, key: str) -> Any:
         """Any other key names a part of the result, as it does under ``multiple_outputs``."""
-        result = self._results.get(task_id)
+        result = copy.deepcopy(self._results.get(task_id))
         return result if key == "return_value" else result.get(key) if isinstance(result, Mapping) else None
 
     def get_first_reschedule_date(self, context: Any) -> datetime:

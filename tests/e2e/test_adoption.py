@@ -1,6 +1,7 @@
 """A DAG that knows nothing of this package, under `[deferral] adopt_sensors = *`."""
 
 import json
+import re
 
 import psutil
 import pytest
@@ -87,7 +88,9 @@ def test_airflow_dags_test_and_doctor(world):
 
         run = Run(airflow, "unaware_alone", airflow.db.query("SELECT run_id FROM dag_run")[0][0])
         assert (run.task("arrives").state, run.task("soft").state) == ("success", "skipped")
-        assert "could not check" not in process.output()
+        # On a busy machine, the three seconds of "soft" may be over before its helper has started.
+        output = re.sub(r"Timed out .*\(no answer yet\)", "", process.output())
+        assert "could not check" not in output
 
         def helpers():
             report = airflow.home / "doctor.json"

@@ -125,6 +125,7 @@ def test_the_test_gives_what_earlier_tasks_have_returned():
     @task.deferrable_sensor
     def done(job, whole, ti=None):
         ti.xcom_push(key="own", value=1)
+        ti.xcom_pull("submit").clear()  # Each pull gets a value of its own.
         pulled = [
             ti.xcom_pull("submit"),
             ti.xcom_pull("submit", key="own", default=0),
