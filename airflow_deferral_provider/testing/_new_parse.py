@@ -7,8 +7,10 @@ that back. The objects stay the same ones, so what the test does to them between
 
 from __future__ import annotations
 
+import ast
 import copy
 import inspect
+import itertools
 import sys
 import traceback
 from collections import deque
@@ -186,6 +188,10 @@ def _kept(value: Any) -> Any:
     """An iterator cannot be wound back, so a copy will take its place."""
     if issubclass(type(value), Iterator) and not issubclass(type(value), NonCallableMock):
         with suppress(Exception):
+            if type(value) is itertools.count:  # From Python 3.14, only its repr says where it is.
+                return itertools.count(
+                    *ast.literal_eval(repr(value).replace("count(", "[").replace(")", "]"))
+                )
             return copy.copy(value)
     return value
 
