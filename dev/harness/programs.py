@@ -15,8 +15,6 @@ PACKAGES = {
     "minio": "minio-server",
     # Not a program's name, so that no Java on PATH is taken for the one that comes with Trino.
     "trino-java": "trino-server",
-    "python3.12": "python=3.12",
-    "python3.14": "python=3.14",
 }
 # Not in the checkout or the home folder: under root, PostgreSQL runs as a user who may read neither.
 CACHE = Path(f"/var/tmp/airflow-deferral-provider-{os.getuid()}")
@@ -34,7 +32,11 @@ def program(name: str) -> Path:
     found = shutil.which(name)
     if found and _works(Path(found)):
         return Path(found)
-    package = PACKAGES[name]
+    return from_conda_forge(PACKAGES[name]) / "bin" / name
+
+
+def from_conda_forge(package: str) -> Path:
+    """The folder that holds the package, which is installed on first use."""
     installed = _prefix(package) / ".installed"
     with locked(CACHE / f"{package}.lock"):
         if not installed.exists():
@@ -43,7 +45,7 @@ def program(name: str) -> Path:
             command = [sys.executable, "-m", "dev.harness.programs", package]
             subprocess.run(command, cwd=ROOT, umask=0o022, check=True)
             installed.touch()
-    return _prefix(package) / "bin" / name
+    return _prefix(package)
 
 
 def _prefix(package: str) -> Path:
@@ -53,7 +55,7 @@ def _prefix(package: str) -> Path:
 def _works(path: Path) -> bool:
     if path.name == "initdb":
         return _serves_postgres(path.resolve())
-    # pyenv puts a stub on PATH for each Python that it knows, and all but the chosen ones refuse to run.
+    # A version manager may put a stub on PATH that refuses to run.
     return subprocess.run([path, "--version"], capture_output=True).returncode == 0
 
 

@@ -17,6 +17,7 @@ from typing import Any, Self
 
 import psycopg2
 import redis
+from botocore.handlers import add_expect_header
 
 from .environments import LATEST, VENVS
 from .process import HOST, Process, free_port, wait_for
@@ -208,7 +209,10 @@ class S3Server(Server):
 
     def client(self, service: str = "s3") -> Any:
         account = {"aws_access_key_id": self.login, "aws_secret_access_key": self.password}
-        return _boto3_session().client(service, self.region, endpoint_url=self.endpoint, **account)
+        client = _boto3_session().client(service, self.region, endpoint_url=self.endpoint, **account)
+        # With this header on an empty upload, older botocore waits 30 s for MinIO's next reply.
+        client.meta.events.unregister("before-call.s3", add_expect_header)
+        return client
 
     def _connection(self) -> dict[str, Any]:
         extra = {"endpoint_url": self.endpoint, "region_name": self.region}
