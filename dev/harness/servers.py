@@ -17,7 +17,6 @@ from typing import Any, Self
 
 import psycopg2
 import redis
-from botocore.handlers import add_expect_header
 
 from .environments import LATEST, VENVS
 from .process import HOST, Process, free_port, wait_for
@@ -208,6 +207,8 @@ class S3Server(Server):
         return f"http://{HOST}:{self.port}"
 
     def client(self, service: str = "s3") -> Any:
+        from botocore.handlers import add_expect_header
+
         account = {"aws_access_key_id": self.login, "aws_secret_access_key": self.password}
         client = _boto3_session().client(service, self.region, endpoint_url=self.endpoint, **account)
         # With this header on an empty upload, older botocore waits 30 s for MinIO's next reply.
