@@ -194,6 +194,7 @@ def test_the_line_is_where_the_task_is_built(found):
 
 
 MAPPED = "PythonSensor.partial(task_id='m', python_callable=bool, {}).expand(op_args={})"
+IN_THE_POOL = "task(lambda: 1).override(task_id='load', pool='p')()"
 BRANCH = "task.branch(lambda: 'a').override(task_id='pick')()"
 
 
@@ -212,7 +213,8 @@ BRANCH = "task.branch(lambda: 'a').override(task_id='pick')()"
         (MAPPED.format("", "EmptyOperator(task_id='e').output"), [], None),
         ("@task_group\ndef g(x): poker('a')\ng.expand(x=[1, 2, 3])", [], "max_active_tasks (3)"),
         ("[poker(n, pool='p') for n in 'abc']", [], None),
-        ("[poker(n, pool='p') for n in 'abc']", ["--pool", "p=2"], "the pool p (2 slots)"),
+        ("[poker(n, pool='p') for n in 'abc']", ["--pool", "p=2"], None),
+        (f"[poker(n, pool='p') for n in 'abc']; {IN_THE_POOL}", ["--pool", "p=2"], "the pool p (2 slots)"),
         ("[poker(n, pool_slots=64) for n in 'ab']", [], "the pool default_pool (128 slots)"),
     ],
 )
@@ -493,3 +495,32 @@ def test_under_adoption_only_what_still_holds_a_slot_is_reported(found, configur
     messages = {each["task"]: each["message"] for each in found(UNABLE)}
     assert messages.keys() == {"SqsSensor", "Looping"}
     assert "adopting it has no effect" in messages["Looping"]
+
+
+SUBCLASS = """
+from airflow.providers.amazon.aws.operators.ecs import EcsRunTaskOperator
+class Checked(EcsRunTaskOperator):
+    def execute(self, context):
+        {}
+"""
+ECS = "Checked(task_id='t', task_definition='a', cluster='b', overrides={{}}, deferrable={})"
+
+
+@pytest.mark.parametrize(
+    ("body", "loses_code"),
+    [
+        ("result = super().execute(context)\nassert result == 'ok'", True),
+        ("return len(super().execute(context))", True),
+        ("if self.cluster:\n    EcsRunTaskOperator.execute(self, context)\nself.publish()", True),
+        ("try:\n    super().execute(context)\nfinally:\n    self.tidy()", True),
+        ("self.prepare()\nreturn super().execute(context)", False),
+        ("result = super().execute(context)\nself.log.info('Done')\nreturn result", False),
+        ("super().execute(context)\nself.check()\n\bdef execute_complete(self, context, event): ...", False),
+    ],
+)
+def test_code_after_the_bases_execute_is_wrong_when_deferred(found, body, loses_code):
+    subclass = SUBCLASS.format(body.replace("\n", "\n        ").replace("    \b", ""))
+    [advice] = found(subclass + dag(ECS.format(False)))
+    assert (advice["cure"] == "Pass deferrable=True.") is not loses_code
+    rules = [(each["rule"], each["level"]) for each in found(subclass + dag(ECS.format(True)))]
+    assert rules == [("wrong-when-deferred", "error")] * loses_code

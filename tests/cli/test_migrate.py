@@ -458,3 +458,8 @@ def test_a_sensor_that_cannot_be_moved_is_finished_once_it_is_adopted(migrate, c
     configure(adopt_sensors="*")
     status, out = migrate()
     assert (status, "2 with nothing to do" in out) == (0, True)
+
+
+def test_a_diff_keeps_its_long_lines_and_tabs(migrate):
+    comment = "#\t" + "a long remark, " * 30 + "indeed"
+    assert f" {comment}" in migrate(dag=f"{comment}\n{IMPORT}{CALL}")[1].split("\n")

@@ -23,3 +23,11 @@ def test_it_counts_real_triggerers_and_triggers(e2e_postgres):
         airflow.start("triggerer")
         after = findings()
         assert (after["triggerers"]["level"], after["queues"]["level"]) == ("warning", "ok")
+
+
+def test_it_finds_a_connection_in_the_metadata_database(e2e_postgres, tmp_path):
+    with Airflow(e2e_postgres) as airflow:
+        airflow.store_connections({"landing": {"conn_type": "fs", "extra": {"path": str(tmp_path)}}})
+        script = f'"{BIN}/airflow-deferral" doctor --json --conn-id landing > "{tmp_path}/report"; true'
+        airflow.process("doctor", ["sh", "-c", script]).finish()
+    assert json.loads((tmp_path / "report").read_text())["findings"][-1]["level"] == "ok"

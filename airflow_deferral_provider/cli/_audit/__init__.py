@@ -47,9 +47,10 @@ def run(arguments: argparse.Namespace, progress: Progress) -> Report:
         findings = [finding for task in tasks for finding in slots.check(task)]
         for check in (waits.check, sql.check, clock.check):
             findings += [finding for task in sensors for finding in check(task)]
-        findings += [finding for task in sensors for finding in wrong_deferral.check(task, folder)]
+        findings += [finding for task in tasks for finding in wrong_deferral.check(task, folder)]
         findings += external.check(sensors, folder, unjudged)
-        findings += deadlock.check([task for task in sensors if "deadlock" not in ignored[task]], pools)
+        counted = [task for task in sensors if "deadlock" not in ignored[task]]
+        findings += deadlock.check(counted, pools, folder)
     kept = [finding for finding in findings if finding.rule not in ignored[finding.task]]
     return output.report(folder, kept, len(findings) - len(kept), unjudged, show_all=arguments.all)
 

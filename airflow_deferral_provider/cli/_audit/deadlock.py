@@ -6,9 +6,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from airflow_deferral_provider._airflow.sdk import conf
+from airflow_deferral_provider._airflow.sdk import BaseSensorOperator, conf
 from airflow_deferral_provider.cli._audit import antichain, mapping, modes
 from airflow_deferral_provider.cli._audit.findings import Finding
+from airflow_deferral_provider.cli._audit.load import Folder
 from airflow_deferral_provider.cli._audit.schedules import schedule_of
 from airflow_deferral_provider.cli._audit.tasks import Task
 from airflow_deferral_provider.cli._report import counted
@@ -16,7 +17,7 @@ from airflow_deferral_provider.cli._report import counted
 _CURE = 'Defer these sensors, or pass mode="reschedule". Raising the limit only puts it off.'
 
 
-def check(sensors: list[Task], pools: dict[str, int]) -> Iterator[Finding]:
+def check(sensors: list[Task], pools: dict[str, int], folder: Folder) -> Iterator[Finding]:
     pools = {"default_pool": conf.getint("core", "default_pool_task_slot_count"), **pools}
     by_dag: dict[str, list[Task]] = defaultdict(list)
     for task in sensors:
@@ -38,10 +39,10 @@ def check(sensors: list[Task], pools: dict[str, int]) -> Iterator[Finding]:
             if len(running) >= dag.max_active_tasks:
                 yield _finding(running, f"max_active_tasks ({dag.max_active_tasks})")
     for cohort in cohorts.values():
-        yield from _shared_limits(cohort, pools)
+        yield from _shared_limits(cohort, pools, folder)
 
 
-def _shared_limits(cohort: list[list[Task]], pools: dict[str, int]) -> Iterator[Finding]:
+def _shared_limits(cohort: list[list[Task]], pools: dict[str, int], folder: Folder) -> Iterator[Finding]:
     def in_one_run(tasks: list[Task], by_slots: bool = False) -> list[Task]:
         return _together(tasks, by_slots)[: tasks[0].dag.max_active_tasks] if tasks else []
 
@@ -53,8 +54,21 @@ def _shared_limits(cohort: list[list[Task]], pools: dict[str, int]) -> Iterator[
         members = [[task for task in tasks if task.node.pool == pool] for tasks in cohort]
         asking = [task for tasks in members for task in in_one_run(tasks, by_slots=True)]
         admitted = _within_pools(asking, pools)[: parallelism or None]
-        if sum(task.node.pool_slots for task in admitted) >= size > 0:
+        if sum(task.node.pool_slots for task in admitted) >= size > 0 and _keeps_out(pool, asking, folder):
             yield _finding(asking, f"the pool {pool} ({size} slots)")
+
+
+def _keeps_out(pool: str, sensors: list[Task], folder: Folder) -> bool:
+    """Whether the pool has a task that the sensors may be waiting for. More sensors only wait their turn."""
+    if pool == "default_pool":
+        return True
+    awaited = [getattr(task.operator, "external_dag_id", None) for task in sensors]
+    return any(
+        dag.dag_id in awaited or not issubclass(mapping.class_of(node), BaseSensorOperator)
+        for dag in folder.dags.values()
+        for node in dag.tasks
+        if node.pool == pool
+    )
 
 
 def _finding(running: list[Task], limit: str) -> Finding:

@@ -63,3 +63,8 @@ def _required(cls: Any) -> set[str]:
     parameters = inspect.signature(cls.__init__).parameters.values()
     named = [each for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)]
     return {each.name for each in named[1:] if each.default is each.empty}
+
+
+def class_of(node: Any) -> type:
+    cls: type = node.operator_class if is_mapped(node) else node.__class__
+    return cls

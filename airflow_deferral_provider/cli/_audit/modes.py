@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import cache
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from airflow_deferral_provider._airflow.deferring import code_of
 from airflow_deferral_provider._airflow.deployment import deferrable_argument
@@ -56,12 +56,11 @@ def mode_of(operator: Any) -> Mode:
 def obstacle(operator: Any) -> str | None:
     """Why ``deferrable=True`` would not make it defer."""
     if is_ours(operator):
-        return "it overrides execute but not execute_complete" if operator._deferral_would_skip_code else None
+        return cast("str | None", operator._why_it_cannot_defer)
     if is_adopted(operator) and not deferrable_argument(operator):
         if code_of(operator.__class__).has_a_loop_of_its_own:
             return "its execute() does not call that of BaseSensorOperator"
-        why: str | None = operator._why_it_waits_as_before()
-        return why
+        return cast("str | None", operator._why_it_waits_as_before())
     if deferrable_argument(operator) is None:
         return "it has no such argument"
     if not code_of(operator.__class__).can_defer:

@@ -9,7 +9,7 @@ from typing import Any
 from airflow_deferral_provider._airflow.dag_files import impersonated_user
 from airflow_deferral_provider._airflow.deferring import code_of
 from airflow_deferral_provider._contract import troubles
-from airflow_deferral_provider.cli._audit import modes
+from airflow_deferral_provider.cli._audit import modes, skipped_code
 from airflow_deferral_provider.cli._audit.findings import Finding
 from airflow_deferral_provider.cli._audit.tasks import Task
 from airflow_deferral_provider.sensors._adoption import path_of
@@ -31,7 +31,7 @@ def check(task: Task) -> Iterator[Finding]:
     elif not task.is_sensor or modes.is_ours(operator, "HttpJobOperator"):
         if _waits_for_a_job(operator) and not modes.obstacle(operator):
             message = f"{task.kind} holds a worker slot while its job runs."
-            yield Finding("could-defer", task, message, "Pass deferrable=True.")
+            yield Finding("could-defer", task, message, _pass_the_argument(task))
     elif task.mode == "poke":
         message = f"{task.kind} holds a worker slot while it waits.{_in_vain(task)}"
         yield Finding("holds-slot", task, message, _cure(task))
@@ -62,16 +62,23 @@ def _in_vain(task: Task) -> str:
     return f" It ignores deferrable=True: {reason}." if asked and reason else ""
 
 
+def _pass_the_argument(task: Task) -> str:
+    if task.loses_code_in:
+        skips = f"Deferring would skip what {task.loses_code_in}.execute() does after super().execute()."
+        return f"{skips} {skipped_code.CURE}, and only then defer it."
+    return "Pass deferrable=True."
+
+
 def _cure(task: Task) -> str:
     operator = task.operator
     if not modes.obstacle(operator) and not modes.is_official(operator, *_WORSE_DEFERRED):
-        return "Pass deferrable=True."
+        return _pass_the_argument(task)
     for name in _REPLACED + _WORSE_DEFERRED:
         if modes.is_official(operator, name):
             return f"Use {name} from airflow_deferral_provider.sensors, with deferrable=True."
     if modes.is_official(operator, "SubDagOperator"):  # a sensor, on Airflow 2
         return "Replace the sub-DAG with a TaskGroup."
-    if modes.is_ours(operator):
+    if modes.is_ours(operator) and not why_it_must_not_defer(operator.__class__):
         return "Override execute_complete too, and pass deferrable=True."
     return _way_in(task)
 

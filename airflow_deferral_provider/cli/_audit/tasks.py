@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from airflow_deferral_provider._airflow.deferring import code_of
 from airflow_deferral_provider._airflow.sdk import BaseSensorOperator
-from airflow_deferral_provider.cli._audit import mapping, modes
+from airflow_deferral_provider.cli._audit import mapping, modes, skipped_code
 from airflow_deferral_provider.cli._audit.load import Folder
 from airflow_deferral_provider.cli._audit.source import Place
 
@@ -33,6 +33,8 @@ class Task:
     places: list[Place]
     #: Where its ``@task.sensor`` function starts.
     definition: Place | None
+    #: The class whose ``execute()`` a deferral by the operator itself would cut short.
+    loses_code_in: str | None
 
     @property
     def line(self) -> int:
@@ -58,7 +60,7 @@ def waiting_tasks(folder: Folder) -> tuple[list[Task], list[Unjudged]]:
     tasks, unjudged = [], []
     for dag in folder.dags.values():
         for node in dag.tasks:
-            cls = node.operator_class if mapping.is_mapped(node) else node.__class__
+            cls = mapping.class_of(node)
             is_sensor = issubclass(cls, BaseSensorOperator)
             if not is_sensor and not code_of(cls).can_defer:
                 continue
@@ -70,7 +72,10 @@ def waiting_tasks(folder: Folder) -> tuple[list[Task], list[Unjudged]]:
                 unjudged.append(Unjudged(dag.dag_id, node.task_id, reason))
                 continue
             definition = _definition(operator, folder)
-            tasks.append(Task(dag, node, operator, is_sensor, mode, folder.places(node), definition))
+            loses_code_in = skipped_code.class_that_loses_code(operator, folder)
+            tasks.append(
+                Task(dag, node, operator, is_sensor, mode, folder.places(node), definition, loses_code_in)
+            )
     return tasks, unjudged
 
 

@@ -1,4 +1,4 @@
-"""``wrong-when-deferred``: arguments that the official ``ExternalTaskSensor``'s trigger gets wrong."""
+"""``wrong-when-deferred``: tasks that end differently once they defer by themselves."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from airflow_deferral_provider._airflow.sdk import IS_AIRFLOW_2
-from airflow_deferral_provider.cli._audit import mapping, modes
+from airflow_deferral_provider.cli._audit import mapping, modes, skipped_code
 from airflow_deferral_provider.cli._audit.findings import Finding
 from airflow_deferral_provider.cli._audit.load import Folder
 from airflow_deferral_provider.cli._audit.tasks import Task
@@ -15,6 +15,9 @@ _CURE = "Use ExternalTaskSensor from airflow_deferral_provider.sensors, which ta
 
 
 def check(task: Task, folder: Folder) -> Iterator[Finding]:
+    if task.defers_by_itself and task.loses_code_in:
+        message = f"Deferred, {task.loses_code_in} skips what its execute() does after super().execute()."
+        yield Finding("wrong-when-deferred", task, message, f"{skipped_code.CURE}, or pass deferrable=False.")
     is_deferred = task.defers_by_itself and modes.is_official(task.operator, "ExternalTaskSensor")
     if is_deferred and (faults := list(_faults(task.operator, folder))):
         message = f"Deferred, the official sensor {', and '.join(faults)}."

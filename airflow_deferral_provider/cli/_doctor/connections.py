@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from airflow_deferral_provider import sensors
+from airflow_deferral_provider._airflow.connections import including_the_database
 from airflow_deferral_provider._runtime import one_off
 from airflow_deferral_provider.cli._doctor.finding import Finding
 from airflow_deferral_provider.sources import Answer, Condition, LastingFault, PassingFault
@@ -19,7 +20,8 @@ _SCHEMES = {"google_cloud_platform": "gs", "wasb": "abfs", "adls": "abfs", "sftp
 def examine(conn_id: str) -> Finding:
     check = f"connection {conn_id}"
     try:
-        return Finding("ok", check, _probe(conn_id))
+        with including_the_database():
+            return Finding("ok", check, _probe(conn_id))
     except PassingFault as fault:
         return Finding(
             "error", check, f"No answer: {fault}", "Check the server, and this machine's route to it."

@@ -108,7 +108,11 @@ def settings() -> Iterator[Finding]:
     if conf.getboolean("operators", "default_deferrable", fallback=False):
         yield Finding("ok", "default_deferrable", "It is on.")
     else:
-        cure = "Pass deferrable=True, or set [operators] default_deferrable = True."
+        cure = (
+            "Pass deferrable=True to sensors. [operators] default_deferrable defers operators too, so set it "
+            "only once `AIRFLOW__OPERATORS__DEFAULT_DEFERRABLE=True airflow-deferral audit dags/` finds no "
+            "wrong-when-deferred."
+        )
         yield Finding("note", "default_deferrable", "It is off, so a sensor defers only when told to.", cure)
     try:
         Settings.load()

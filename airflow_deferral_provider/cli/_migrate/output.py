@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from rich.console import RenderableType
-from rich.text import Text
+from rich.segment import Segment, Segments
+from rich.style import Style
 
 from airflow_deferral_provider.cli._report import counted, printable, table
 
-_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
+_COLOURS = {"+": Style(color="green"), "-": Style(color="red"), "@": Style(color="cyan")}
 _TITLES = {
     "done": "Nothing to do",
     "adoptable": "Covered by [deferral] adopt_sensors once you set it",
@@ -23,9 +24,8 @@ _MOST_PLACES = 3
 def parts(data: dict[str, Any], files: int) -> Iterator[RenderableType]:
     for change in data["changes"]:
         for line in change["diff"].split("\n"):
-            yield Text(
-                printable(line.rstrip("\r")), _COLOURS.get(line[:1], ""), no_wrap=True, overflow="ignore"
-            )
+            # Not a Text, which would be wrapped, and have its tabs turned into spaces.
+            yield Segments([Segment(printable(line.rstrip("\r")), _COLOURS.get(line[:1]))], new_lines=True)
     for outcome, title in _TITLES.items():
         if rows := _by_class([each for each in data["sensors"] if each["outcome"] == outcome]):
             yield table(title, ["Sensor", "Count", "Where", "Why" if outcome == "done" else "How"], rows)
