@@ -88,7 +88,7 @@ config:
       recheck_interval:
         description: >
           Seconds after which a worker pokes for a deferred task, whatever its trigger does.
-          0 turns that off.
+          With 0, a worker pokes after about an hour, and then at intervals that double.
         version_added: 0.1.0
         type: float
         example: "3600"

@@ -5,6 +5,7 @@ import uuid
 import pytest
 
 from airflow_deferral_provider._contract.cursor import Cursor
+from airflow_deferral_provider._contract.file_cursor import FileCursor
 from airflow_deferral_provider._watcher import Watcher
 from airflow_deferral_provider.testing import SensorRun, run_sensor
 
@@ -81,4 +82,6 @@ def answered():
 
 
 def arrivals_in(stored_cursor):
-    return sum(map(len, Cursor.load(stored_cursor).seen.values()))
+    cursor = FileCursor(3600, 1) if "folders" in stored_cursor else Cursor(0, 3600)
+    cursor.restore(stored_cursor)
+    return cursor.size

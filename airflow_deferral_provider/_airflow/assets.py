@@ -8,6 +8,8 @@ from airflow.triggers import base
 
 #: Airflow 2 has no such class. A watcher is still importable there, so that it can say why it will not run.
 EventTrigger: Any = getattr(base, "BaseEventTrigger", base.BaseTrigger)
+#: From Airflow 3.4, a watcher may name the queue of its triggerers.
+TAKES_A_QUEUE = hasattr(EventTrigger, "trigger_queue_inherited_from_task")
 
 
 def has_state_store(trigger: Any) -> bool:

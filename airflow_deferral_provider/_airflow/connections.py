@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import copy
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -26,6 +29,18 @@ async def aget(conn_id: str) -> Connection:
 
     # Not a plain thread: asgiref's hands its requests to the supervisor back to the loop.
     return await sync_to_async(get)(conn_id)
+
+
+@contextmanager
+def including_the_database() -> Iterator[None]:
+    """Outside a task, Airflow 3 looks in its database only for a process that says it is a server."""
+    name, before = "_AIRFLOW_PROCESS_CONTEXT", os.environ.get("_AIRFLOW_PROCESS_CONTEXT")
+    os.environ[name] = "server"
+    try:
+        yield
+    finally:
+        del os.environ[name]
+        os.environ.update({} if before is None else {name: before})
 
 
 def copy_of(connection: Connection) -> Connection:

@@ -35,8 +35,11 @@ def take_down(ti: Any) -> dict[str, Any]:
 def given_to_the_run(taken_down: dict[str, Any]) -> dict[str, Any]:
     """The parts of that which users write, by name."""
     run = taken_down.get("run", {}).get("dag_run", {})
-    extras = [event.get("extra") for event in run.get("consumed_asset_events") or ()]
-    return {"conf": run.get("conf"), "note": run.get("note"), "asset events": extras}
+    return {
+        "conf": run.get("conf"),
+        "note": run.get("note"),
+        "asset events": run.get("consumed_asset_events"),
+    }
 
 
 def jinja_env_of(dag: Any) -> Any:

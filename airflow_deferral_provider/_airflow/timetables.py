@@ -22,6 +22,12 @@ def from_cron(expression: str, timezone: Any) -> Any:
     return CronTriggerTimetable(expression, timezone=timezone)
 
 
+def has_logical_dates(timetable: Any) -> bool:
+    """Whether the clock decides the logical dates of its runs."""
+    is_partitioned = getattr(timetable, "partitioned", False)
+    return bool(timetable.periodic and timetable.can_be_scheduled and not is_partitioned)
+
+
 def logical_dates(timetable: Any, start_date: datetime) -> Iterator[datetime]:
     """Those of a DAG that catches up from this start date."""
     import pendulum

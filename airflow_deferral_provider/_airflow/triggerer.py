@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from airflow_deferral_provider._airflow import xcoms
+
 
 def is_deferred(ti: Any) -> bool:
     from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
@@ -18,6 +20,6 @@ def read_xcom(ti: Any, key: str) -> Any:
     """Not ``ti.xcom_pull``, which sends a request that the triggerer never answers."""
     from airflow.sdk.execution_time.xcom import XCom
 
-    return XCom.get_one(
+    return xcoms.read(ti, key) or XCom.get_one(
         key=key, dag_id=ti.dag_id, task_id=ti.task_id, run_id=ti.run_id, map_index=ti.map_index
     )

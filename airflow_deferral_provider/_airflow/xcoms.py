@@ -10,8 +10,7 @@ from airflow_deferral_provider._airflow.sdk import IS_AIRFLOW_2
 
 def write(ti: Any, key: str, value: dict[str, Any]) -> None:
     """From a worker or a trigger. It blocks, and in the triggerer must run under asgiref."""
-    ids = {name: getattr(ti, name) for name in ("dag_id", "task_id", "run_id")}
-    ids["map_index"] = -1 if ti.map_index is None else ti.map_index
+    ids = _ids_of(ti)
     text = json.dumps(value)  # a backend's purge() is given every XCom, and may expect text
     if IS_AIRFLOW_2:
         _airflow_2s_base().set(key=key, value=text, **ids)
@@ -19,6 +18,28 @@ def write(ti: Any, key: str, value: dict[str, Any]) -> None:
         from airflow.sdk.bases.xcom import BaseXCom
 
         BaseXCom._set_xcom_in_db(key, text, **ids)  # as Airflow does for an operator's links
+
+
+def read(ti: Any, key: str) -> Any:
+    """What ``write`` has written, or else None. It blocks as that does."""
+    if IS_AIRFLOW_2:
+        from airflow.utils.session import create_session
+
+        with create_session() as session:
+            return value_of(session.query(model().value).filter_by(key=key, **_ids_of(ti)).first())
+    from airflow.sdk.bases.xcom import BaseXCom
+
+    return value_of(BaseXCom._get_xcom_db_ref(key=key, **_ids_of(ti)))
+
+
+def is_airflows_own(ti: Any) -> bool:
+    """False for a test's stand-in, which has only ``xcom_push`` and ``xcom_pull``."""
+    return type(ti).__module__.startswith("airflow.")
+
+
+def _ids_of(ti: Any) -> dict[str, Any]:
+    ids = {name: getattr(ti, name) for name in ("dag_id", "task_id", "run_id")}
+    return {**ids, "map_index": -1 if ti.map_index is None else ti.map_index}
 
 
 def model() -> Any:

@@ -39,6 +39,8 @@ class Answer(NamedTuple):
     output: str = ""
     #: What the source holds, to be shown, masked, for as long as it does not end the wait.
     shown: Any = None
+    #: False once ``trimmed`` has left a part of the value out.
+    is_whole: bool = True
 
     @classmethod
     def found(cls, value: Any = None, **fields: Any) -> Answer:
@@ -57,6 +59,11 @@ class Answer(NamedTuple):
     def failed(cls, note: str, **fields: Any) -> Answer:
         """The awaited work has failed, so the task fails with ``note``."""
         return cls("failed", note=note, **{"fingerprint": plain.fingerprint(note), **fields})
+
+    def trimmed(self) -> Answer:
+        """With no more of the value than an event takes. The triggerer has no use for the rest."""
+        part = None if self.value is None else plain.shrunk(self.value)
+        return self if part is self.value else self._replace(value=part, is_whole=False)
 
     @property
     def is_fault(self) -> bool:

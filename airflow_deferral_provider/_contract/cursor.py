@@ -1,13 +1,14 @@
-"""What an asset watcher has already announced."""
+"""What a watcher of objects or rows has already announced."""
 
 from __future__ import annotations
 
 import base64
 import hashlib
-from collections.abc import Iterable
+import json
+import math
 from typing import Any, NamedTuple
 
-from airflow_deferral_provider._contract.plain import fingerprint
+from airflow_deferral_provider._contract.plain import fingerprint, readable, shrunk
 
 VERSION = 2
 #: Arrivals are kept by the minute. The floor moves in such steps too, since each move changes the condition.
@@ -18,112 +19,112 @@ _MARK_SIZE = 8
 class Arrival(NamedTuple):
     #: The source's own time for it.
     time: float
-    payload: dict[str, Any] | None
-    #: Where it lies, if a whole folder can arrive with old times in it.
+    payload: Any
+    #: The folder of a file, as cursors of version 2 named it.
     place: str | None = None
-    #: Set by the cursor. It differs for each object or row, and for each version of one.
+    #: It differs for each object, file or row, and for each version of one.
     mark: bytes = b""
+    #: About how many bytes the payload has.
+    size: int = 0
 
 
 class Cursor:
     """
-    An arrival is new if it is not in ``seen``, and is either later than ``floor`` or in an unknown place.
+    An arrival is new if it is later than ``floor``, and is not in ``seen``.
 
     ``pick`` may run in other threads at any time, so ``take`` asks again.
     """
 
-    def __init__(self, floor: float) -> None:
+    look_again_at = math.inf
+
+    def __init__(self, floor: float, lookback: float) -> None:
         self.floor = floor
+        self._lookback = lookback
         #: The marks of arrivals, by minute. None until the very first check has shown what was there already.
         self.seen: dict[int, set[bytes]] | None = None
-        #: The marks of places. None until a check has shown them all.
-        self.places: set[bytes] | None = None
         self.has_changed = False
 
-    @classmethod
-    def load(cls, stored: dict[str, Any]) -> Cursor:
-        cursor = cls(stored["floor"])
+    def restore(self, stored: dict[str, Any]) -> None:
         if stored["seen"] is None:
-            return cursor
+            return
+        self.floor, self.seen = stored["floor"], {}
         if stored["version"] == 1:  # it held the fingerprint of each payload, with its time
-            cursor.seen = {}
             for identity, time in stored["seen"].items():
-                cursor.seen.setdefault(_minute(time), set()).add(_mark(identity, float(time)))
-            return cursor
-        cursor.seen = {int(minute): _unpack(marks) for minute, marks in stored["seen"].items()}
-        cursor.places = None if stored["places"] is None else _unpack(stored["places"])
-        return cursor
+                self.seen.setdefault(_minute(time), set()).add(mark_of(identity, float(time)))
+        else:
+            self.seen = {int(minute): unpack(marks) for minute, marks in stored["seen"].items()}
 
     def dump(self) -> dict[str, Any]:
         seen = (
-            None if self.seen is None else {str(minute): _pack(marks) for minute, marks in self.seen.items()}
+            None if self.seen is None else {str(minute): pack(marks) for minute, marks in self.seen.items()}
         )
-        places = None if self.places is None else _pack(self.places)
-        return {"version": VERSION, "floor": self.floor, "seen": seen, "places": places}
+        return {"version": VERSION, "floor": self.floor, "seen": seen, "places": None}
 
     @property
     def size(self) -> int:
-        return sum(map(len, (self.seen or {}).values())) + len(self.places or ())
+        return sum(map(len, (self.seen or {}).values()))
+
+    @property
+    def is_first(self) -> bool:
+        return self.seen is None
+
+    @property
+    def rules(self) -> dict[str, Any]:
+        """For the condition. At the first check, a source need list only its latest ``span`` of time."""
+        return {"newer_than": self.floor, "span": self._lookback if self.is_first else None}
+
+    def has_seen(self, arrival: Arrival) -> bool:
+        return _marked(arrival).mark in (self.seen or {}).get(_minute(arrival.time), ())
 
     def pick(self, arrival: Arrival) -> Arrival | None:
-        """The arrival with its mark, if it is new."""
-        if not self._is_in_reach(arrival):
+        """The arrival with its mark, and with as much of its payload as an event takes, if it is new."""
+        if arrival.time <= self.floor or self.has_seen(arrival := _marked(arrival)):
             return None
-        mark = arrival.mark or _mark(fingerprint(arrival.payload), arrival.time)
-        if self.seen is None:
-            return Arrival(arrival.time, None, None, mark)
-        return None if mark in self.seen.get(_minute(arrival.time), ()) else arrival._replace(mark=mark)
+        if self.is_first:
+            return arrival._replace(payload=None)
+        payload = shrunk(readable(arrival.payload))
+        return arrival._replace(payload=payload, size=len(json.dumps(payload)))
 
-    def _is_in_reach(self, arrival: Arrival) -> bool:
-        if arrival.time > self.floor:
-            return True
-        return (
-            arrival.place is not None and self.places is not None and _mark(arrival.place) not in self.places
-        )
-
-    def take(
-        self, picked: list[Arrival], places: Iterable[str] | None, is_all: bool, now: float, lookback: float
-    ) -> list[Arrival]:
-        """
-        Given the earliest of what a check has picked, in order, return what to announce, and move on.
-
-        :param places: all that the check came by.
-        :param is_all: False if the check picked more than these.
-        """
-        is_first, seen, new = self.seen is None, self.seen or {}, []
+    def take(self, picked: list[Arrival], details: object, now: float) -> list[Arrival]:
+        """Given the earliest of what a check has picked, in order, return what to announce, and move on."""
+        is_first, seen, new = self.is_first, self.seen or {}, []
         self.seen = seen
         for arrival in picked:
-            if self.pick(arrival):
+            if arrival.time > self.floor and not self.has_seen(arrival):
                 seen.setdefault(_minute(arrival.time), set()).add(arrival.mark)
                 new.append(arrival)
-        # By the source's newest time, so its clock need not agree with ours; but one date in the future
-        # must not hide all that follows.
-        floor = min(new[-1].time, now) - lookback if new else self.floor
-        if has_moved := floor >= self.floor + _STEP:
+        # By the source's own times, so its clock and zone need not agree with ours. But one date in the
+        # future must not hide all that follows.
+        past = [arrival.time for arrival in new if arrival.time <= now]
+        past += [minute * _STEP for minute in seen if (minute + 1) * _STEP <= now]
+        floor = max(past, default=-math.inf) - self._lookback
+        if floor >= self.floor + (0 if is_first else _STEP) and (is_first or new):
             self.floor = floor
-        known, present = self.places, set(map(_mark, places or ()))
-        if is_all:
-            # A place is not forgotten as soon as it is missed, since a mount may be away for a while.
-            self.places = present if has_moved else present | (known or set())
-        # Until a place is known, only their marks keep its old files from being new again.
-        if self.places is None or present <= self.places:
-            self.seen = {minute: marks for minute, marks in seen.items() if minute >= _minute(self.floor)}
-        self.has_changed |= is_first or bool(new) or self.places != known
+            self.seen = {minute: marks for minute, marks in seen.items() if minute >= _minute(floor)}
+        self.has_changed |= is_first or bool(new)
         return [] if is_first else new
+
+
+def _marked(arrival: Arrival) -> Arrival:
+    return (
+        arrival
+        if arrival.mark
+        else arrival._replace(mark=mark_of(fingerprint(arrival.payload), arrival.time))
+    )
 
 
 def _minute(time: float) -> int:
     return int(time // _STEP)
 
 
-def _mark(*identity: object) -> bytes:
+def mark_of(*identity: object) -> bytes:
     return hashlib.blake2b(ascii(identity).encode(), digest_size=_MARK_SIZE).digest()
 
 
-def _pack(marks: set[bytes]) -> str:
+def pack(marks: set[bytes]) -> str:
     return base64.b64encode(b"".join(marks)).decode()
 
 
-def _unpack(text: str) -> set[bytes]:
+def unpack(text: str, size: int = _MARK_SIZE) -> set[bytes]:
     data = base64.b64decode(text)
-    return {data[start : start + _MARK_SIZE] for start in range(0, len(data), _MARK_SIZE)}
+    return {data[start : start + size] for start in range(0, len(data), size)}

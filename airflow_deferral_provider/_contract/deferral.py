@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import random
 from typing import NamedTuple
 
 from airflow_deferral_provider._contract import pace, troubles, worker
@@ -83,7 +84,9 @@ def plan(
         max_outage=rules.max_outage,
         tolerate_faults=trouble is not None,
         # Sleeping until a time of day is left to the watcher, which follows a clock that is set.
-        check_after=until,
+        # The result of a check that has an effect must not lie in the triggerer, where a restart loses it.
+        check_after=max(until, not_before) if state.effect_key else until,
+        effect_key=state.effect_key,
         quiet_period=rules.quiet_period,
         seen=state.seen,
     )
@@ -97,7 +100,13 @@ def _safety_interval(rules: Rules, state: TryState, rejected: str | None, now: f
     """How long to rely on a trigger that may be missing something."""
     if rules.hinted:
         return pace.interval(pace.SAFETY_INTERVAL, state.started_at, pace.MAX_SAFETY_INTERVAL, now)
-    return pace.SAFETY_INTERVAL if rejected else math.inf
+    if rejected or rules.condition_may_change:
+        return pace.SAFETY_INTERVAL
+    if rules.recheck_interval:
+        return rules.recheck_interval
+    # Each wait has a pace of its own, so that those which began together do not wake together.
+    spread = random.Random(f"{state.started_at} {rules.awaited}").uniform(0.8, 1.2)
+    return pace.interval(spread * pace.FIRST_RECHECK, state.started_at, None, now)
 
 
 def _hint_was_wrong(rules: Rules, woken_by: Event | None, poke: Poke, now: float) -> bool:

@@ -7,11 +7,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from airflow_deferral_provider._contract.plain import readable
+from airflow_deferral_provider._contract.plain import readable, shrunk
 from airflow_deferral_provider._contract.records import Seen
 
 VERSION = 1
-MAX_VALUE_BYTES = 16 * 1024
 _DOUBT = ("The triggerer may not see what this worker sees", "Give it the worker's mounts.")
 
 
@@ -21,6 +20,13 @@ class Found:
 
     value: Any
     complete: bool = True
+
+
+@dataclass(frozen=True)
+class Failed:
+    """The source said so to a check that has an effect, which a worker must not repeat."""
+
+    note: str
 
 
 @dataclass(frozen=True)
@@ -52,16 +58,19 @@ class Crashed:
     traceback: str | None = None
 
 
-Event = Found | Recheck | TimedOut | Crashed
+TriggersEvent = Found | Failed | Recheck
+Event = TriggersEvent | TimedOut | Crashed
 
 
-def dump(event: Found | Recheck, mask: Callable[[Any], Any]) -> dict[str, Any]:
+def dump(event: TriggersEvent, mask: Callable[[Any], Any]) -> dict[str, Any]:
     if isinstance(event, Found):
-        safe = mask(_shrunk(value := readable(event.value)))
+        safe = mask(shrunk(value := readable(event.value)))
         # As text: Airflow's serializers take some keys, such as "__type", for their own.
         complete = event.complete and safe == value
         stored = {"status": "found", "json": json.dumps(safe), "complete": complete}
         extras: dict[str, Any] = {}
+    elif isinstance(event, Failed):
+        stored, extras = {"status": "failed", "note": mask(event.note)}, {}
     else:
         stored = {"status": "recheck", "error": event.error, "outage_since": event.outage_since}
         extras = {"saw": event.saw, "seen": event.seen, "traceback": event.traceback, "cure": event.cure}
@@ -79,6 +88,8 @@ def parse(stored: Any) -> Event | None:
             return TimedOut() if "timeout" in str(error).lower() else Crashed(stored.get("traceback"))
         case {"version": 1, "status": "found"}:
             return Found(json.loads(stored["json"]), stored["complete"])
+        case {"version": 1, "status": "failed"}:
+            return Failed(stored["note"])
         case {"version": 1, "status": "recheck"}:
             cause, cure = stored.get("doubt") or _DOUBT
             return Recheck(
@@ -95,16 +106,4 @@ def parse(stored: Any) -> Event | None:
 
 def arrival(item: Any, mask: Callable[[Any], Any]) -> Any:
     """An asset event's payload."""
-    return mask(_shrunk(readable(item)))
-
-
-def _shrunk(value: Any) -> Any:
-    if len(json.dumps(value)) <= MAX_VALUE_BYTES:
-        return value
-    if isinstance(value, list):
-        return _shrunk(value[: len(value) // 2])
-    if isinstance(value, dict):
-        share = MAX_VALUE_BYTES // len(value)
-        small = {key: item if len(json.dumps(item)) <= share else None for key, item in value.items()}
-        return small if len(json.dumps(small)) <= MAX_VALUE_BYTES else None
-    return None
+    return mask(shrunk(readable(item)))

@@ -13,6 +13,8 @@ FALLBACK_INTERVAL = 60.0
 SAFETY_INTERVAL = 300.0
 #: While a helper pokes, that interval doubles up to this.
 MAX_SAFETY_INTERVAL = 3600.0
+#: Any triggerer may die. So a worker looks after about this long, and then at intervals that double.
+FIRST_RECHECK = 3600.0
 #: Faults stretch a short interval up to this, so a source that is back is soon noticed.
 MAX_FAULT_BACKOFF = 30.0
 

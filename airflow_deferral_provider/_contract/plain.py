@@ -8,6 +8,7 @@ import json
 import math
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
@@ -18,6 +19,7 @@ _TAG = "$type"
 _LEAST_INT, _GREATEST_INT = -(2**63), 2**64 - 1
 _UNSAFE = re.compile("[\0\ud800-\udfff]")
 MAX_DEPTH = 50
+MAX_VALUE_BYTES = 16 * 1024
 #: Airflow's serializers refuse a dict that has one of these, or take it for one of their own objects.
 _RESERVED_KEYS = ("__classname__", "__id__", "__var", "__source")
 
@@ -54,11 +56,12 @@ def decode(value: Any) -> Any:
         return [decode(item) for item in value]
     if not isinstance(value, dict):
         return value
-    if _TAG not in value:
-        return {key: decode(item) for key, item in value.items()}
-    if value[_TAG] == "dict":
-        return dict(decode(value["value"]))
-    return _TYPES[value[_TAG]][2](value["value"])
+    if value.keys() == {_TAG, "value"}:
+        with suppress(Exception):  # a user's condition may only look like this
+            if value[_TAG] == "dict":
+                return dict(decode(value["value"]))
+            return _TYPES[value[_TAG]][2](value["value"])
+    return {key: decode(item) for key, item in value.items()}
 
 
 def is_plain(value: Any) -> bool:
@@ -131,3 +134,16 @@ def _text_or_base64(data: bytes) -> str | dict[str, str]:
 def fingerprint(value: Any) -> str:
     """A short digest that is the same in every process."""
     return hashlib.sha256(json.dumps(readable(value), sort_keys=True).encode()).hexdigest()[:16]
+
+
+def shrunk(value: Any) -> Any:
+    """As much of a plain value as an event takes."""
+    if len(json.dumps(value)) <= MAX_VALUE_BYTES:
+        return value
+    if isinstance(value, list):
+        return shrunk(value[: len(value) // 2])
+    if isinstance(value, dict):
+        share = MAX_VALUE_BYTES // len(value)
+        small = {key: item if len(json.dumps(item)) <= share else None for key, item in value.items()}
+        return small if len(json.dumps(small)) <= MAX_VALUE_BYTES else None
+    return None

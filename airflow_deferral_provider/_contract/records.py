@@ -30,6 +30,8 @@ class Rules(NamedTuple):
     judged: bool = False
     #: The poke is a user's code. A helper process runs it for the trigger, and its answer is only a hint.
     hinted: bool = False
+    #: A worker may work out another condition than the one that it gave to the trigger.
+    condition_may_change: bool = False
     min_deferral: float = 0.0
     max_outage: float = 1800.0
     recheck_interval: float = 0.0
@@ -68,6 +70,8 @@ class TryState(NamedTuple):
     answers_told: int = 0
     #: ``late_after`` has passed, and its callbacks have had their one call.
     is_late: bool = False
+    #: Set if a check has an effect. It is the key with which the trigger seals what it has found.
+    effect_key: str | None = None
 
 
 class Poke(NamedTuple):
@@ -118,6 +122,8 @@ class Plan(NamedTuple):
     check_after: float = 0.0
     quiet_period: float = 0.0
     seen: Seen | None = None
+    #: As in ``TryState``. With it, an answer is final, because no worker could get the same one again.
+    effect_key: str | None = None
 
 
 class Notice(NamedTuple):

@@ -1,4 +1,4 @@
-"""When a trigger wakes its task. It never fails one: where it is in any doubt, it asks for a worker."""
+"""When a trigger wakes its task. Where it is in any doubt, it asks for a worker."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from airflow_deferral_provider._contract import pace, telling
 from airflow_deferral_provider._contract.answer import Answer, Fault
-from airflow_deferral_provider._contract.events import Found, Recheck
+from airflow_deferral_provider._contract.events import Failed, Found, Recheck, TriggersEvent
 from airflow_deferral_provider._contract.records import Notice, Plan, Seen
 
 _NO_ANSWER_YET = Fault("no answer yet", passing=True)
@@ -41,7 +41,7 @@ def interval(plan: Plan, now: float) -> float:
 
 def after_check(
     plan: Plan, watch: WatchState, outcome: Answer | Fault, now: float
-) -> tuple[WatchState, Found | Recheck | None, list[Notice]]:
+) -> tuple[WatchState, TriggersEvent | None, list[Notice]]:
     watch, shown = _show_output(watch, outcome.output, now)
     if isinstance(outcome, Fault):
         watch, wake, notices = _after_fault(plan, watch._replace(fault=outcome), outcome, now)
@@ -72,16 +72,18 @@ def _after_fault(
     return watch, recheck(watch) if now >= _patience_ends(plan, watch) else None, notices
 
 
-def _event_for(plan: Plan, watch: WatchState, answer: Answer, now: float) -> Found | Recheck | None:
+def _event_for(plan: Plan, watch: WatchState, answer: Answer, now: float) -> TriggersEvent | None:
     if answer.state == "not_yet" or now < pace.quiet_at(watch.seen, plan.quiet_period):
         return None
     if plan.rejected is not None and answer.fingerprint == plan.rejected:
         return None
+    if plan.effect_key:
+        return Failed(answer.note) if answer.state == "failed" else Found(answer.value)
     if answer.holds_from is not None or not watch.trusted:
         return recheck(watch)  # only a worker knows whether that time was before the deadline
     if answer.state == "failed" or plan.confirm:
         return Recheck(saw=answer.fingerprint, seen=watch.seen)
-    return Found(answer.value if answer.storable else None, answer.storable)
+    return Found(answer.value if answer.storable else None, answer.storable and answer.is_whole)
 
 
 def why_not_yet(plan: Plan, watch: WatchState, answer: Answer, now: float) -> Answer:

@@ -63,6 +63,11 @@ WRONG_HINT = Trouble(
     "The poke was true in the triggerer's helper process and is not on this worker",
     "Check that it is safe to repeat, and does not depend on the machine that it runs on.",
 )
+UNREPEATABLE = Trouble(
+    "unrepeatable",
+    "The check may change something, and your own code must see its result",
+    "To wait in the triggerer, use a check that only reads, or leave out your function.",
+)
 UNREAD = Trouble("unread", "What the trigger found could not be read again", "See the error above.")
 
 

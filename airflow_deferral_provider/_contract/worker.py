@@ -13,7 +13,7 @@ from datetime import UTC, datetime
 
 from airflow_deferral_provider._contract import pace, telling, troubles
 from airflow_deferral_provider._contract.answer import Answer
-from airflow_deferral_provider._contract.events import Crashed, Event, Found, Recheck
+from airflow_deferral_provider._contract.events import Crashed, Event, Failed, Found, Recheck
 from airflow_deferral_provider._contract.records import (
     Defer,
     Fail,
@@ -43,7 +43,7 @@ _FOUND_FIRST = Notice(
 
 def after_event(
     rules: Rules, state: TryState, event: Event | None, now: float
-) -> tuple[TryState, Succeed | None, list[Notice]]:
+) -> tuple[TryState, Succeed | Fail | None, list[Notice]]:
     """Take in what woke the task. Without a step, the worker pokes."""
     notices = []
     if isinstance(event, Found):
@@ -51,6 +51,10 @@ def after_event(
             return state, Succeed(event.value), [_done(rules, state, now)]
         if state.found_in_part is None:  # from here on, max_outage limits the attempts to read the rest
             state = state._replace(found_in_part=json.dumps(event.value), outage_since=None)
+    if isinstance(event, Failed):
+        if not rules.silent_fail:
+            return state, Fail("error", f"While waiting for {rules.awaited}: {event.note}"), []
+        notices.append(Notice("error", f"Carrying on because silent_fail is set: {event.note}"))
     if isinstance(event, Recheck):
         outage_since = _outage_after(rules, state, event, now)
         state = state._replace(seen=event.seen or state.seen, outage_since=outage_since)

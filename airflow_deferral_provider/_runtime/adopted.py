@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from contextlib import suppress
 from datetime import date
 from functools import cached_property
@@ -108,6 +109,8 @@ def _describe(sensor: Any) -> str:
     name = getattr(function, "__name__", None) or sensor.operator_name
     given = {field: getattr(sensor, field, None) for field in sensor.template_fields}
     with suppress(Exception):
+        if function and (by_position := given.pop("op_args", None)):  # a secret is known by its name
+            given["op_args"] = dict(inspect.signature(function).bind_partial(*by_position).arguments)
         # An object's repr may hold an address that changes, or a secret.
         if plain := {field: value for field, value in given.items() if is_plain(encode(value)) and value}:
             return f"the poke of {name} with {shown(plain)}"

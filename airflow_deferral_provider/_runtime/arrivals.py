@@ -14,6 +14,7 @@ from airflow_deferral_provider._airflow.masker import masked
 from airflow_deferral_provider._contract import events, pace
 from airflow_deferral_provider._contract.answer import Fault
 from airflow_deferral_provider._contract.cursor import Arrival, Cursor
+from airflow_deferral_provider._contract.file_cursor import FileCursor
 from airflow_deferral_provider._contract.records import Notice
 from airflow_deferral_provider._runtime.rates import turn_to_write
 from airflow_deferral_provider._runtime.reports import write
@@ -24,6 +25,8 @@ from airflow_deferral_provider.sources import Answer, Condition
 
 #: The most arrivals that one check returns. A longer backlog is worked off page by page, oldest first.
 PAGE = 10_000
+#: A page of large payloads has fewer arrivals, but at least this many.
+SMALL_PAGE = 1000
 #: The triggerer passes events on once a second, and stores them before it serves a later request.
 SAVE_DELAY = 2.0
 #: A large cursor is saved less often, so that about this many of its entries are written a second.
@@ -37,6 +40,7 @@ class Arrivals:
     trigger: Any
     condition: Callable[[], Condition]
     cursor_key: str
+    new_cursor: Callable[[], Cursor | FileCursor]
     #: Reads one item of the source's answer.
     as_arrival: Callable[[Any], Arrival]
 
@@ -62,21 +66,25 @@ class Arrivals:
                 )
                 await asyncio.sleep(RESTART_DELAY)
 
-    async def _follow(self, cursor: Cursor) -> AsyncIterator[Arrival]:
+    async def _follow(self, cursor: Cursor | FileCursor) -> AsyncIterator[Arrival]:
         """Announce arrivals until the cursor has moved so far as to call for another condition."""
-        floor, is_first = cursor.floor, cursor.seen is None
+        rules, is_first = cursor.rules, cursor.is_first
         limit = sys.maxsize if is_first else PAGE  # the first check keeps no payloads
-        rules = {"newer_than": floor, "limit": limit, "min_count": 0, "scan_all": True}
-        condition = {**self.condition(), **rules, "pick": lambda item: cursor.pick(self.as_arrival(item))}
+        condition = {**self.condition(), **rules, "limit": limit, "min_count": 0, "scan_all": True}
+        condition["pick"] = lambda item: cursor.pick(self.as_arrival(item))
         with watch(self.trigger.source, condition, self.trigger.poke_interval) as wait:
             wait.only_latest = True  # whatever has not been announced is in the next answer too
-            while (cursor.floor, cursor.seen is None) == (floor, is_first):
-                pause = self._save_at - time.monotonic() if cursor.has_changed else 3600
-                if answer := await self._note(await wait.change(timeout=max(pause, 0))):
-                    is_all = len(answer.value) < limit
-                    now, lookback = time.time(), self.trigger.lookback
-                    new = await off_the_loop(cursor.take, answer.value, answer.details, is_all, now, lookback)
-                    if not is_all:
+            has_asked = False
+            while (cursor.rules, cursor.is_first) == (rules, is_first):
+                if not has_asked and time.time() >= cursor.look_again_at:
+                    has_asked = True
+                    wait.ask_again()
+                to_save = self._save_at - time.monotonic() if cursor.has_changed else 3600
+                to_look = 3600 if has_asked else cursor.look_again_at - time.time()
+                if answer := await self._note(await wait.change(timeout=max(min(to_save, to_look), 0))):
+                    has_asked = False
+                    new = await off_the_loop(cursor.take, answer.value, answer.details, time.time())
+                    if len(new) >= min(limit, SMALL_PAGE):
                         wait.ask_again()
                     for arrival in new:
                         self._has_unsaved_events = True
@@ -98,19 +106,25 @@ class Arrivals:
         await write(notices, self.trigger)
         return answer
 
-    async def _load_cursor(self) -> Cursor:
+    async def _load_cursor(self) -> Cursor | FileCursor:
+        cursor = self.new_cursor()
         stored = [await store.get(self.cursor_key) for store in StateStore.all_of(self.trigger)]
-        if cursors := [await off_the_loop(Cursor.load, cursor) for cursor in stored if cursor]:
-            return max(cursors, key=lambda cursor: (cursor.floor, cursor.size))
-        return Cursor(time.time() - self.trigger.lookback)
+        if any(stored):
+            await off_the_loop(cursor.restore, max(filter(None, stored), key=_age_order))
+        return cursor
 
-    async def _save_cursor(self, cursor: Cursor) -> None:
+    async def _save_cursor(self, cursor: Cursor | FileCursor) -> None:
         stores = StateStore.all_of(self.trigger)
         if self._has_unsaved_events:  # saved before they are stored, a crash would lose them
             await stores[0].get(f"{self.cursor_key}.unused")  # returns once the triggerer has caught up
             await asyncio.sleep(SAVE_DELAY)
-        stored = await off_the_loop(cursor.dump)
+        stored = await off_the_loop(cursor.dump) | {"saved_at": time.time()}
         for store in stores:
             await store.set(self.cursor_key, stored)
         cursor.has_changed = self._has_unsaved_events = False
         self._save_at = time.monotonic() + cursor.size / SAVE_RATE
+
+
+def _age_order(stored: dict[str, Any]) -> tuple[float, ...]:
+    """Each asset of a shared watcher has a copy, and some may be older. Up to 0.2.0 they had no date."""
+    return stored.get("saved_at", 0), stored.get("floor", 0), len(stored.get("seen") or ())

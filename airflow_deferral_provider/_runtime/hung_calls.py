@@ -40,8 +40,13 @@ class HungCalls:
         A retry often mends a dead connection, so the first is let through at once. Each later one waits until
         the hang has lasted three times as long as it had at the one before.
         """
-        began = [hung.began for hung in self._calls.values() if hung.conditions == check.conditions]
-        if began and check.began - began[0] < 3 * (began[-1] - began[0]):
+        same = [hung.began for hung in self._calls.values() if hung.conditions == check.conditions]
+        if same and _is_too_soon(check, same):
             raise PassingFault("earlier checks have passed request_timeout, and have still not returned")
-        if sum(hung.lane == check.lane for hung in self._calls.values()) >= MAX_HUNG:
+        in_lane = [hung.began for hung in self._calls.values() if hung.lane == check.lane]
+        if len(in_lane) >= MAX_HUNG and _is_too_soon(check, in_lane):
             raise PassingFault(f"{MAX_HUNG} checks like this one hang, so no more are started")
+
+
+def _is_too_soon(check: Check, began: list[float]) -> bool:
+    return check.began - began[0] < 3 * (began[-1] - began[0])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from airflow_deferral_provider._contract.answer import Fault
 from airflow_deferral_provider._runtime.runner import Runner
@@ -15,15 +15,17 @@ log = logging.getLogger(__name__)
 
 
 class Listener:
-    def __init__(self, conn_id: str | None, current_runner: Callable[[], Runner | None]) -> None:
+    def __init__(self, conn_id: str | None, current_runner: Callable[[], Awaitable[Runner | None]]) -> None:
         self._conn_id = conn_id
         self._current_runner = current_runner
+        self._runner: Runner | None = None
         self._task: asyncio.Task[None] | None = None
 
-    def restart(self) -> None:
-        """The client has been replaced."""
-        if self._task is not None:
+    async def leave(self, runner: Runner) -> None:
+        """Stop listening on a client that is about to close. Listening goes on with its successor."""
+        if self._task is not None and self._runner is runner:
             self._task.cancel()
+            await asyncio.wait([self._task])
 
     async def run(self, topics: Topics) -> None:
         now, failures, warned_at = asyncio.get_running_loop().time, 0, -math.inf
@@ -40,9 +42,9 @@ class Listener:
             await asyncio.sleep(60 if lasting else min(0.05 * 2 ** min(failures, 10), 5))
 
     async def _listen_until_it_ends(self, topics: Topics) -> Fault | None:
-        if (runner := self._current_runner()) is None:
+        if (runner := await self._current_runner()) is None:
             return None
-        self._task = asyncio.create_task(runner.source.push_listen(topics))
+        self._runner, self._task = runner, asyncio.create_task(runner.source.push_listen(topics))
         try:
             await asyncio.wait([self._task])
         finally:

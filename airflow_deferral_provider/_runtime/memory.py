@@ -13,7 +13,7 @@ from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from typing import Any
 
-from airflow_deferral_provider._airflow import triggerer
+from airflow_deferral_provider._airflow import triggerer, xcoms
 from airflow_deferral_provider._contract import plain
 from airflow_deferral_provider._contract.records import TryState
 from airflow_deferral_provider._runtime.secrets import can_store
@@ -26,14 +26,19 @@ def save(ti: Any, state: TryState) -> None:
     if ti:
         stored = {"version": VERSION, "try_number": getattr(ti, "try_number", None), **state._asdict()}
         stored["warned_of_folder"] = stored.pop("warned_of_doubt")
-        ti.xcom_push(key=XCOM_KEY, value=json.dumps(stored))
+        if xcoms.is_airflows_own(ti):
+            xcoms.write(ti, XCOM_KEY, stored)  # an XCom backend would make a new object at each deferral
+        else:
+            ti.xcom_push(key=XCOM_KEY, value=json.dumps(stored))
 
 
 def load(ti: Any) -> TryState | None:
     if not ti:
         return None
     map_index = -1 if ti.map_index is None else ti.map_index
-    stored = _parsed(ti.xcom_pull(task_ids=ti.task_id, key=XCOM_KEY, map_indexes=map_index))
+    stored = xcoms.read(ti, XCOM_KEY) if xcoms.is_airflows_own(ti) else None
+    if not isinstance(stored, Mapping):  # up to 0.2.0, it went through the XCom backend
+        stored = _parsed(ti.xcom_pull(task_ids=ti.task_id, key=XCOM_KEY, map_indexes=map_index))
     if not isinstance(stored, Mapping):
         return None
     known = {name: stored[name] for name in TryState._fields if name in stored}
@@ -85,7 +90,9 @@ def _like(fresh: Any, pinned: Any) -> Any:
         return getattr(kind, "_make", kind)(items)
     if isinstance(pinned, datetime) and pinned.tzinfo:
         return kind.fromtimestamp(pinned.timestamp(), getattr(fresh, "tzinfo", None) or pinned.tzinfo)
-    if isinstance(pinned, date | time):
+    if isinstance(pinned, time):  # its text has no offset if that depends on the day
+        return kind.fromisoformat(pinned.isoformat()).replace(tzinfo=pinned.tzinfo or fresh.tzinfo)
+    if isinstance(pinned, date):
         return kind.fromisoformat(pinned.isoformat())
     if isinstance(pinned, timedelta):
         return kind(seconds=pinned.total_seconds())

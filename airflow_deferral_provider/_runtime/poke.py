@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple, Protocol
 
@@ -11,10 +11,17 @@ from airflow_deferral_provider._airflow import sdk
 from airflow_deferral_provider._airflow.masker import masked
 from airflow_deferral_provider._contract import telling, troubles, worker
 from airflow_deferral_provider._contract.answer import Fault
-from airflow_deferral_provider._contract.plain import printable, readable
+from airflow_deferral_provider._contract.plain import readable
 from airflow_deferral_provider._contract.records import Poke, Rules, TryState
 from airflow_deferral_provider._runtime import one_off
-from airflow_deferral_provider._runtime.secrets import DIGEST_KEY, can_store, digest_of, shown
+from airflow_deferral_provider._runtime.secrets import (
+    DIGEST_KEY,
+    can_store,
+    digest_of,
+    scrub,
+    shown,
+    without_credentials,
+)
 from airflow_deferral_provider._runtime.surroundings import surroundings
 from airflow_deferral_provider.sources import Answer, Condition, LastingFault, PassingFault
 
@@ -32,6 +39,7 @@ class Sensor(Protocol):
 
     task_id: str
     template_fields: Collection[str]
+    pinned_fields: Sequence[str]
     source_class: Any
     optional_conn_id: str | None
 
@@ -43,9 +51,20 @@ class Sensor(Protocol):
     def own_hook(self) -> Any: ...
     def answer_judge(self) -> Callable[[Answer, Any], Any] | None: ...
     def before_waiting(self, context: Any) -> Mapping[str, Any] | None: ...
+    def announce_job(self, context: Any) -> None: ...
+    def refuse_ignored_overrides(self) -> None: ...
     def cancel_request(self) -> Condition | None: ...
     def send_once(self, request: Condition) -> Answer: ...
     def poke(self, context: Any) -> Any: ...
+
+
+class _Result(sdk.PokeReturnValue):
+    """It equals the boolean that the official sensor's ``poke()`` returns, for code that compares them."""
+
+    def __eq__(self, other: object) -> bool:
+        return self.is_done == other if isinstance(other, bool) else self is other
+
+    __hash__ = object.__hash__
 
 
 class Look(NamedTuple):
@@ -86,6 +105,13 @@ def look(sensor: Sensor, rules: Rules, state: TryState, context: Any) -> Look:
     return Look(poke, condition, _obstacle(condition), result)
 
 
+def has_effect(sensor: Sensor) -> bool:
+    try:
+        return one_off.find_source(sensor.source_class).has_effect(sensor.condition())
+    except Exception:  # a bad argument, with which no check is made
+        return False
+
+
 def with_result(poke: Poke, result: Any) -> Poke:
     value = result.xcom_value if isinstance(result, sdk.PokeReturnValue) else None
     return poke._replace(done=bool(result), value=value, fault=None, error=None)
@@ -94,7 +120,7 @@ def with_result(poke: Poke, result: Any) -> Poke:
 def with_error(poke: Poke, error: Exception) -> Poke:
     if isinstance(error, _DECISIONS):
         raise error
-    fault = Fault(printable(masked(str(error))), passing=False)
+    fault = Fault(scrub(str(error), None), passing=False)
     if isinstance(error, PassingFault):
         fault = Fault(fault.message, True, error.until, error.missing)
     return poke._replace(done=False, fault=fault, error=error)
@@ -112,13 +138,13 @@ def explained(poke: Poke) -> Poke:
 
 
 def in_words(answer: Answer) -> str:
-    note = printable(f"{answer.note:.500}")
+    note = without_credentials(f"{answer.note:.500}")
     return note if answer.shown is None else f"{note}; the value is {shown(answer.shown)}"
 
 
 def describe(sensor: Sensor) -> str:
     try:
-        return printable(f"{masked(sensor.describe()):.1000}")
+        return without_credentials(f"{masked(sensor.describe()):.1000}")
     except Exception:  # a bad argument, which the poke reports
         return sensor.task_id
 
@@ -131,6 +157,7 @@ def _condition_of(sensor: Sensor) -> Condition:
             f"{type(sensor).__name__} has an attribute of its own named 'condition', which hides the method "
             "that says what the sensor waits for. Rename that attribute."
         ) from None
+    sensor.refuse_ignored_overrides()
     return sensor.condition()
 
 
@@ -140,8 +167,8 @@ def _judge(sensor: Sensor, answer: Answer, context: Any) -> Any:
     judge = sensor.answer_judge()
     verdict = answer.state == "found" and (judge is None or judge(answer, context))
     if isinstance(verdict, sdk.PokeReturnValue):
-        return verdict
-    return sdk.PokeReturnValue(is_done=True, xcom_value=readable(answer.value)) if verdict else False
+        return _Result(bool(verdict), verdict.xcom_value)
+    return _Result(is_done=True, xcom_value=readable(answer.value)) if verdict else False
 
 
 def _obstacle(condition: Condition | None) -> troubles.Trouble | None:

@@ -10,19 +10,16 @@ from typing import Any, TypeVar
 
 from airflow_deferral_provider._airflow.sdk import AirflowFailException, AirflowSkipException
 from airflow_deferral_provider._contract.answer import Fault
-from airflow_deferral_provider._runtime.hung_calls import Check, HungCalls
-from airflow_deferral_provider._runtime.rates import RateLimit, Throttles
+from airflow_deferral_provider._runtime.hung_calls import Check
+from airflow_deferral_provider._runtime.limits import Limits
 from airflow_deferral_provider._runtime.secrets import scrub
 from airflow_deferral_provider._runtime.settings import Settings
 from airflow_deferral_provider._runtime.surroundings import Clock
 from airflow_deferral_provider._runtime.threads import Threads
-from airflow_deferral_provider._watcher import TimeLimit
 from airflow_deferral_provider.sources import Answer, Condition, LastingFault, PassingFault, Source
 
 T = TypeVar("T")
 
-#: For calls that are part of no request, such as a listener's.
-_SPARE_THREADS = 8
 _CLOSE_TIMEOUT = 5.0
 _MAX_MESSAGE = 1000
 _RESULT = (Answer, Exception)
@@ -50,26 +47,22 @@ class Runner:
         *,
         on_worker: bool = False,
         hook: Any = None,
+        limits: Limits | None = None,
     ) -> None:
         self.connection = connection
         self.options = options
         self.clock = clock
         self.on_worker = on_worker
         self.hook = hook
-        self.concurrency = min(settings.max_concurrent_requests, source_class.max_concurrency or 2**31)
-        self._rate = RateLimit(settings.max_requests_per_second)
-        self._throttles = Throttles(settings.max_requests_per_second)
+        self.limits = limits or Limits(settings, source_class.max_concurrency)
+        self.concurrency = self.limits.concurrency
         self._threads = Threads()
-        self._thread_slots = asyncio.Semaphore(self.concurrency + _SPARE_THREADS)
-        self._hung = HungCalls()
-        self._time_limit = TimeLimit(settings.request_timeout)
-        self._slots = asyncio.Semaphore(self.concurrency)
         self.source = source_class(self)
 
     async def open(self) -> None:
         try:
             # Loading a client library can take longer than a short request_timeout.
-            async with asyncio.timeout(self._time_limit.seconds + 30):
+            async with asyncio.timeout(self.limits.time.seconds + 30):
                 await self.source.open()
         except TimeoutError:
             raise self._timed_out() from None
@@ -83,32 +76,32 @@ class Runner:
 
     @asynccontextmanager
     async def request(self) -> AsyncIterator[None]:
-        await self._throttles.turn(_current_lane())
-        async with self._slots:
-            await self._rate.turn()
+        await self.limits.throttles.turn(_current_lane())
+        async with self.limits.slots:
+            await self.limits.rate.turn()
             limit = asyncio.timeout(None)
             try:
                 async with limit:
-                    self._time_limit.start(limit)
+                    self.limits.time.start(limit)
                     yield
             except Exception:
                 if not limit.expired():
                     raise
                 raise self._timed_out() from None
             finally:
-                self._time_limit.stop(limit)
+                self.limits.time.stop(limit)
 
     def slow_down(self) -> None:
-        self._throttles.slow_down(_current_lane())
+        self.limits.throttles.slow_down(_current_lane())
 
     async def in_thread(self, function: Callable[..., T], args: Sequence[Any], asks_airflow: bool) -> T:
         """A call that outlives its caller gives up its slot, so it keeps no other from running."""
-        async with self._thread_slots:
+        async with self.limits.thread_slots:
             call = await self._threads.start(function, args, asks_airflow)
             try:
                 await asyncio.wait([call])  # which, if it is cancelled, leaves the call alone
             except asyncio.CancelledError:
-                self._hung.add(call, _current_check.get())
+                self.limits.hung.add(call, _current_check.get())
                 raise
             return call.result()
 
@@ -118,7 +111,7 @@ class Runner:
         check = Check(lane, conditions, asyncio.get_running_loop().time())
         token = _current_check.set(check)
         try:
-            self._hung.admit(check)
+            self.limits.hung.admit(check)
             results = await self.source.check_many(conditions)
             if len(results) != len(conditions) or not all(isinstance(r, _RESULT) for r in results):
                 raise LastingFault(f"{type(self.source).__name__} must return one Answer for each condition")
@@ -160,7 +153,7 @@ class Runner:
         return fault_of(error, self.connection, self.source.is_passing)
 
     def _timed_out(self) -> PassingFault:
-        return PassingFault(f"no answer within {self._time_limit.seconds:g} s (request_timeout)")
+        return PassingFault(f"no answer within {self.limits.time.seconds:g} s (request_timeout)")
 
 
 def fault_of(
@@ -175,7 +168,9 @@ def fault_of(
     message = safe_message(str(error) if is_worded else f"{type(error).__name__}: {error}", connection)
     if isinstance(error, PassingFault):
         return Fault(message, True, error.until, error.missing)
-    return Fault(message, passing=not is_worded and is_passing(error))
+    if isinstance(error, LastingFault):
+        return Fault(message, passing=False, cure=error.cure)
+    return Fault(message, passing=is_passing(error))
 
 
 def safe_message(message: str, connection: Any = None) -> str:

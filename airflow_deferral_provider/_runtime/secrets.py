@@ -26,6 +26,12 @@ _SECRET_VALUE = re.compile(
 )
 #: In a query, a form or JSON.
 _NAME_IN_TEXT = re.compile(r"""(?:^|[?&])([\w-]+)=|"([\w-]+)"\s*:""")
+#: A name and its value in running text, as in ``token=abc`` or ``'token': 'abc'``.
+_NAMED_VALUE = re.compile(r"""(?<![\w-])([\w-]+)(?:=|["']\s*:\s*)(?=("[^"]*"|'[^']*'|[^\s&,;'"]+))""")
+_BARE_CREDENTIAL = re.compile(
+    r"(?<=\b[Bb]earer )[\w.~+/=-]{8,}|(?<=\bBasic )(?![a-z]+\b)[\w+/]{8,}=*|\beyJ[\w-]{8,2000}\.eyJ[\w.-]*"
+    r"|(?<=://)[^/@:\s]*:[^/@\s]+(?=@)"
+)
 
 
 def can_store(name: str, value: Any) -> bool:
@@ -104,7 +110,18 @@ def scrub(message: str, connection: Connection | None) -> str:
                 # The login may well be "postgres", which is also the name of one of this package's extras.
                 word = rf"(?<!\w)(?<!-provider\[){re.escape(text)}(?!\w)"
                 message = re.sub(word, f"<{name}>".replace("\\", ""), message)
-    return printable(re.sub(r"(://[^\s?]*\?)[^\s'\"]+", r"\1...", message))  # a query may hold a token
+    # A query may hold a token of any name, and requests quotes one without the URL's beginning.
+    return without_credentials(re.sub(r"(://[^\s?]*\?|\?(?=[^\s'\"?=]+=))[^\s'\"]+", r"\1...", message))
+
+
+def without_credentials(text: str) -> str:
+    """Takes out what is a secret by its form or its name, where the masker knows only values."""
+    text, parts, end = _BARE_CREDENTIAL.sub("***", text), [], 0
+    for found in _NAMED_VALUE.finditer(text):
+        if found.start() >= end and found[2].strip("'\"*") and _is_sensitive(found[1]):
+            parts += [text[end : found.end()], "***"]
+            end = found.end(2)
+    return printable("".join([*parts, text[end:]]))
 
 
 def _strings(name: str, value: Any) -> Iterator[tuple[str, str]]:

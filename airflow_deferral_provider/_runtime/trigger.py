@@ -8,6 +8,7 @@ import math
 import traceback
 from collections.abc import AsyncIterator, Hashable
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any, cast
 
 from airflow.triggers.base import TriggerEvent
@@ -16,12 +17,13 @@ from airflow_deferral_provider._airflow.masker import masked
 from airflow_deferral_provider._contract import events, pace, telling, trigger
 from airflow_deferral_provider._contract.answer import Fault
 from airflow_deferral_provider._contract.status import Update
+from airflow_deferral_provider._runtime import effects
 from airflow_deferral_provider._runtime.poke import in_words
 from airflow_deferral_provider._runtime.rates import turn_to_write
 from airflow_deferral_provider._runtime.reports import Reports
 from airflow_deferral_provider._runtime.runner import Runner
-from airflow_deferral_provider._runtime.secrets import scrub
-from airflow_deferral_provider._runtime.shared_source import SharedSource, look_up
+from airflow_deferral_provider._runtime.secrets import DIGEST_KEY, digest_of, scrub
+from airflow_deferral_provider._runtime.shared_source import OTHER_CONNECTION, SharedSource, look_up
 from airflow_deferral_provider._runtime.surroundings import surroundings
 from airflow_deferral_provider._runtime.threads import off_the_loop
 from airflow_deferral_provider._watcher import Interval, Wait, Watcher
@@ -75,10 +77,12 @@ class TriggerLoop:
         owner = self._owner
         try:
             source = await self._get_ready()
-            in_trouble = owner.plan.tolerate_faults  # its last trigger may have had no answer
-            interval = owner.plan.poke_interval if owner.plan.backoff_since is None else self._interval
-            with watch(source, owner.condition, interval, owner.request_timeout, in_trouble) as wait:
-                stored = events.dump(await self._follow(source, wait), masked)
+            with self._watch(source) as wait:
+                event = await self._follow(source, wait)
+            if owner.plan.effect_key and isinstance(event, events.Found):
+                stored = await off_the_loop(effects.seal, event, owner.plan.effect_key)
+            else:
+                stored = events.dump(event, masked)
         except Exception as crash:
             stored = events.dump(_recheck_after(crash), masked)
         finally:
@@ -99,14 +103,26 @@ class TriggerLoop:
             await shared.catch_up(owner.digest)
         return source
 
-    def _shared(self, source: type[Source]) -> SharedSource | None:
+    def _watch(self, source: type[Source]) -> AbstractContextManager[Wait[Answer | Fault]]:
+        owner, plan = self._owner, self._owner.plan
+        in_trouble = plan.tolerate_faults  # its last trigger may have had no answer
+        interval = plan.poke_interval if plan.backoff_since is None else self._interval
+        if not plan.effect_key:
+            return watch(source, owner.condition, interval, owner.request_timeout, in_trouble)
+        client = source, owner.condition.get("conn_id"), owner.condition.get("options") or {}
+        make = partial(effects.SourceOfEffects, *client, owner.request_timeout, workers_digest=owner.digest)
+        its_own = {**owner.condition, effects.WAIT_KEY: id(self)}
+        return Watcher.current().watch(self._group_key(source), make, its_own, interval, in_trouble)
+
+    def _group_key(self, source: type[Source]) -> Hashable:
         key = _group_key(source, self._owner.condition, self._owner.request_timeout)
-        group = Watcher.current().groups.get(key)
+        return (key, self._owner.digest) if self._owner.plan.effect_key else key
+
+    def _shared(self, source: type[Source]) -> SharedSource | None:
+        group = Watcher.current().groups.get(self._group_key(source))
         return cast(SharedSource, group.backend) if group else None
 
-    async def _follow(
-        self, source: type[Source], wait: Wait[Answer | Fault]
-    ) -> events.Found | events.Recheck:
+    async def _follow(self, source: type[Source], wait: Wait[Answer | Fault]) -> events.TriggersEvent:
         plan, clock = self._owner.plan, self._clock
         state = trigger.start(plan, clock.time())
         asked_at, is_asking = 0.0, True
@@ -119,24 +135,40 @@ class TriggerLoop:
                 wait.ask_again()
             if outcome := await wait.change(wake_at - now if is_asking else clock.idle_until(wake_at)):
                 is_asking = False
-                state, event, notices = trigger.after_check(plan, state, outcome, clock.time())
-                if notices:
-                    self._report().log(notices)
+                state, event = self._take(source, state, outcome)
                 if event:
                     return event
-                self._report_a_change(source, state, outcome)
+        if isinstance(shared := self._shared(source), effects.SourceOfEffects):
+            await shared.let_check_end(id(self))  # or what it has claimed would be lost
+        for outcome in wait.unheard():
+            state, event = self._take(source, state, outcome)
+            if event:
+                return event
         return trigger.recheck(state)
 
-    def _report_a_change(
+    def _take(
         self, source: type[Source], state: trigger.WatchState, outcome: Answer | Fault
-    ) -> None:
+    ) -> tuple[trigger.WatchState, events.TriggersEvent | None]:
+        owner, shared = self._owner, self._shared(source)
+        if isinstance(outcome, Answer) and shared:
+            if owner.digest not in (None, shared.digest):
+                outcome = OTHER_CONNECTION
+            elif (note := scrub(outcome.note, shared.connection)) != outcome.note:
+                outcome = outcome._replace(note=note)
+        state, event, notices = trigger.after_check(owner.plan, state, outcome, self._clock.time())
+        if notices:
+            self._report().log(notices)
+        if not event:
+            self._report_a_change(state, outcome)
+        return state, event
+
+    def _report_a_change(self, state: trigger.WatchState, outcome: Answer | Fault) -> None:
         plan, now = self._owner.plan, self._clock.time()
         follows, *of_the_worker = (self._owner.told or "0").split()
         known = self._known or Update(float(follows), outage_since=plan.outage_since)
         news, line = known._replace(outage_since=state.outage_since), None
         if isinstance(outcome, Answer):
-            answer, shared = trigger.why_not_yet(plan, state, outcome, now), self._shared(source)
-            words = in_words(answer._replace(note=scrub(answer.note, shared.connection if shared else None)))
+            words = in_words(trigger.why_not_yet(plan, state, outcome, now))
             own = None if telling.digest(words) in of_the_worker else words
             if own != known.answer:
                 news, line = news._replace(answer=own, answered_at=now), telling.not_yet(words)
@@ -167,6 +199,8 @@ async def cancel_work(source: type[Source], request: Condition, timeout: float |
     """Send a sensor's ``cancel_request`` from the triggerer. Raises unless it is accepted."""
     here, options = surroundings.get(), request.get("options") or {}
     connection = await look_up(request.get("conn_id"))
+    if request.get(DIGEST_KEY) not in (None, digest_of(connection)):  # there, the id is another job's
+        raise LastingFault(OTHER_CONNECTION.message)
     settings = await off_the_loop(here.settings, timeout)
     answer = await Runner(source, connection, options, settings, here.clock).send_once(request)
     if answer.state != "found":

@@ -25,18 +25,20 @@ from airflow_deferral_provider._contract.records import (
     Succeed,
     TryState,
 )
-from airflow_deferral_provider._runtime import lateness, memory, one_off, reports
+from airflow_deferral_provider._runtime import effects, lateness, memory, one_off, reports
 from airflow_deferral_provider._runtime.helpers.order import for_a_helper
+from airflow_deferral_provider._runtime.job_record import JobRecord
 from airflow_deferral_provider._runtime.poke import (
     Look,
     Sensor,
     describe,
     explained,
+    has_effect,
     look,
     with_error,
     with_result,
 )
-from airflow_deferral_provider._runtime.secrets import can_store
+from airflow_deferral_provider._runtime.secrets import DIGEST_KEY, can_store, digest_of
 from airflow_deferral_provider._runtime.surroundings import surroundings
 from airflow_deferral_provider.sources import Answer, Condition, LastingFault, PassingFault
 
@@ -81,6 +83,7 @@ class WorkerRun:
         self._state = TryState(self._clock.time(), deadline=math.inf)
         #: What is known of the sensor's job. While it is "starting", there is no id to cancel it by.
         self._work: Literal["none", "starting", "running"] = "none"
+        self._record = JobRecord(context)
         #: A subclass's poke() returns only a truth value, so what it learnt from ours is kept here.
         self._inner_look = Look(Poke())
         self._published: status.Status | None = None
@@ -91,7 +94,7 @@ class WorkerRun:
         return self._carry_out(self._begin)
 
     def resume(self, stored_event: Any) -> Any:
-        return self._carry_out(lambda: self._resume(events.parse(stored_event)))
+        return self._carry_out(lambda: self._resume(stored_event))
 
     def poke(self, context: Any) -> Any:
         """What ``poke()`` gives a subclass or a test that calls it."""
@@ -129,7 +132,7 @@ class WorkerRun:
         self._log([telling.opening(self._rules, self._state)])
         return self._wait(None)
 
-    def _resume(self, event: events.Event | None) -> Step | Handover:
+    def _resume(self, stored_event: Any) -> Step | Handover:
         if state := memory.load(self._ti):
             self._adopt(state)
         elif self._starts_work:
@@ -137,12 +140,14 @@ class WorkerRun:
         else:
             started = getattr(self._ti, "start_date", None)
             self._start_try(started.timestamp() if isinstance(started, datetime) else self._clock.time())
+        event = effects.unseal(stored_event, self._state.effect_key)
         self._state, step, notices = worker.after_event(self._rules, self._state, event, self._clock.time())
         self._log(notices)
         return step or self._wait(event)
 
     def _start_try(self, started_at: float) -> None:
-        rendered = {name: getattr(self.sensor, name) for name in self.sensor.template_fields}
+        names = [*self.sensor.template_fields, *self.sensor.pinned_fields]
+        rendered = {name: getattr(self.sensor, name) for name in names}
         self._adopt(TryState(started_at, started_at + self._rules.timeout, memory.pin(rendered)))
 
     def _adopt(self, state: TryState) -> None:
@@ -173,11 +178,11 @@ class WorkerRun:
 
     def _wait(self, event: events.Event | None) -> Step | Handover:
         while not (too_late := worker.before_poke(self._rules, self._state, self._clock.time())):
-            last = self._look()
+            last = self._mind_effect(self._look())
             last = last._replace(poke=explained(last.poke))
             self._rules = self._rules._replace(hinted=last.runs_users_code)
             if last.poke.answer and last.poke.answer.state == "failed":
-                self._work = "none"
+                self._end_work()
             now, before = self._clock.time(), self._state
             self._state, step, notices = worker.after_poke(self._rules, self._state, event, last.poke, now)
             self._log(notices, last.poke.error)
@@ -191,6 +196,16 @@ class WorkerRun:
                 return step
             self._clock.sleep_until(step.until)
         return too_late
+
+    def _mind_effect(self, last: Look) -> Look:
+        """What a check with an effect has found cannot be read again, so nothing may be left to confirm."""
+        rules = self._rules
+        if rules.mode != "deferred" or last.poke.done or not has_effect(self.sensor):
+            return last
+        if last.runs_users_code or rules.judged or rules.quiet_period:
+            return last._replace(obstacle=troubles.UNREPEATABLE, runs_users_code=False)
+        self._state = self._state._replace(effect_key=self._state.effect_key or effects.new_key())
+        return last
 
     def _look(self) -> Look:
         if not self._own_poke:
@@ -220,17 +235,36 @@ class WorkerRun:
         """Returns what kept the sensor's job from starting, if anything did."""
         if not self._starts_work or self._state.started_work:
             return None
-        self._work = "starting"  # and it stays so if execution_timeout or a signal cuts this short
         try:
-            attributes = self.sensor.before_waiting(self._context) or {}
+            if (kept := self._record.left_running()) is None:
+                kept = self._submit()
+            else:
+                self.sensor.log.info("An earlier try has left its job running, so this one takes that up.")
         except Exception as error:
-            self._work = "none"
             return Look(with_error(Poke(), error))
-        self._work, kept = "running", plain.encode(attributes)
+        self._work = "running"
         memory.restore(self.sensor, kept)
         self._state = self._state._replace(arguments={**self._state.arguments, **kept}, started_work=True)
         memory.save(self._ti, self._state)
+        self.sensor.announce_job(self._context)
         return None
+
+    def _submit(self) -> dict[str, Any]:
+        self._record.keep(None)
+        self._work = "starting"  # and it stays so if execution_timeout or a signal cuts this short
+        try:
+            kept: dict[str, Any] = plain.encode(self.sensor.before_waiting(self._context) or {})
+        except Exception:
+            self._end_work()
+            raise
+        with suppress(Exception):  # without it, a retry refuses to submit
+            self._record.keep(kept)
+        return kept
+
+    def _end_work(self) -> None:
+        if self._work != "none":
+            self._work = "none"
+            self._record.forget()
 
     def _cancel_work(self) -> bool:
         """Ask the sensor's job to stop, if it has one. False if it may still be running after that."""
@@ -247,7 +281,7 @@ class WorkerRun:
         except Exception as error:
             log.warning("Could not cancel %s, which may still be running: %s", job, error)
             return False
-        self._work = "none"
+        self._end_work()
         log.info("Cancelled %s.", job)
         return True
 
@@ -263,6 +297,8 @@ class WorkerRun:
         _, (plan, recheck_at, timeout, _), _ = plan_at(self._clock.time())
         if plan is None or isinstance(watch, troubles.Trouble):
             return Handover(None, recheck_at, timedelta(seconds=timeout))
+        if plan.effect_key:  # the trigger lets a check that is in flight end
+            timeout += self._here.settings(self._rules.request_timeout).request_timeout
         watch["source"] = one_off.find_source(watch["source"])
         watch["condition"] = {**watch["condition"], reports.TOLD_KEY: told}
         return Handover(watch | plan._asdict(), recheck_at, timedelta(seconds=timeout))
@@ -295,15 +331,17 @@ class WorkerRun:
         return self._published_at
 
     def _what_to_watch(self, last: Look) -> dict[str, Any] | troubles.Trouble:
+        watch: dict[str, Any] | troubles.Trouble
         if last.runs_users_code:
             timeout = self._here.settings(self._rules.request_timeout).request_timeout
-            return (self._here.for_a_helper or for_a_helper)(self._context, self._memo(), timeout)
-        return {
-            "source": self.sensor.source_class,
-            "condition": last.condition,
-            "request_timeout": self._rules.request_timeout,
-            "cancel": self._storable_cancel_request() if self._work == "running" else None,
-        }
+            watch = (self._here.for_a_helper or for_a_helper)(self._context, self._memo(), timeout)
+        else:
+            source, timeouts = self.sensor.source_class, {"request_timeout": self._rules.request_timeout}
+            watch = {"source": source, "condition": last.condition, **timeouts}
+        if self._work != "running" or isinstance(watch, troubles.Trouble):
+            return watch
+        job_source = one_off.find_source(self.sensor.source_class)
+        return {**watch, "cancel": self._storable_cancel_request(), "job_source": job_source}
 
     def _memo(self) -> dict[str, Any]:
         """What ``hint`` gets."""
@@ -312,10 +350,10 @@ class WorkerRun:
 
     def _storable_cancel_request(self) -> Condition:
         """Empty if there is none. A bad one is reported when a worker needs it."""
-        with suppress(LastingFault):
-            request = self.sensor.cancel_request() or {}
-            if all(can_store(name, value) for name, value in request.items()):
-                return request
+        with suppress(LastingFault, PassingFault):
+            request = self.sensor.cancel_request()
+            if request and all(can_store(name, value) for name, value in request.items()):
+                return {**request, DIGEST_KEY: digest_of(one_off.look_up(request.get("conn_id")))}
         return {}
 
     def _carry_out(self, run: Callable[[], Step | Handover]) -> Any:
@@ -330,7 +368,7 @@ class WorkerRun:
         if isinstance(step, Reschedule):
             raise sdk.AirflowRescheduleException(datetime.fromtimestamp(step.until, UTC))
         if isinstance(step, Succeed):
-            self._work = "none"
+            self._end_work()
             if self._published or self._state.deferred_at:
                 self._publish(Poke(), ended_at=self._clock.time())
             return step.value

@@ -55,6 +55,11 @@ class Wait(Generic[OutcomeT]):
             raise RuntimeError(f"the watcher stopped: {self._crash!r}") from self._crash
         return None
 
+    def unheard(self) -> list[OutcomeT]:
+        """The changes that have come already."""
+        changes, self._changes = self._changes, []
+        return changes
+
     def ask_again(self) -> None:
         """Have the condition checked now, and hear the outcome even if it has not changed."""
         self._last = None

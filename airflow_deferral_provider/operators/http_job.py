@@ -45,6 +45,7 @@ class HttpJobOperator(BaseDeferrableSensor):
         "headers",
     )
     template_fields_renderers = {"json": "json"}  # noqa: RUF012
+    pinned_fields: Sequence[str] = ("success_when", "failure_when")
     source_class = "airflow_deferral_provider.sources._http:HttpSource"
 
     #: Set once the job is submitted, and restored on every resume.
@@ -97,10 +98,11 @@ class HttpJobOperator(BaseDeferrableSensor):
 
     def before_waiting(self, context: Context) -> Mapping[str, Any]:
         self.condition()  # a bad status_endpoint must fail before there is a job
-        job_id = self.job_id or self._submit(_idempotency_key(context))
-        with suppress(Exception):  # an error from here would let Airflow retry, and submit again
-            context["ti"].xcom_push(key="job_id", value=job_id)
-        return {"job_id": job_id}
+        return {"job_id": self.job_id or self._submit(_idempotency_key(context))}
+
+    def announce_job(self, context: Context) -> None:
+        with suppress(Exception):  # the job must not be given up for this
+            context["ti"].xcom_push(key="job_id", value=self.job_id)
 
     def cancel_request(self) -> Condition | None:
         if self.cancel_endpoint is None:

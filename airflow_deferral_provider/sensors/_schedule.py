@@ -29,6 +29,12 @@ def timetable_of(schedule: Any, timezone: tzinfo) -> Any:
         raise arguments.refuse(
             "external_schedule", schedule, "must be a cron string or a timetable"
         ) from None
+    if not timetables.has_logical_dates(timetable):
+        raise arguments.refuse(
+            "external_schedule",
+            type(schedule).__name__,
+            "must have logical dates that go by the clock, unlike runs on assets, by hand or in partitions",
+        )
     return timetable
 
 
@@ -42,10 +48,17 @@ def latest_run(timetable: Any, moment: datetime) -> datetime:
 
 
 def runs_within(timetable: Any, window: timedelta, moment: datetime, timezone: tzinfo) -> list[datetime]:
-    """Whole days count by the calendar, so that a daily DAG's windows meet even when the clocks change."""
-    days = timedelta(days=window.days)
-    start = _days_before(moment, days, timezone) if days else moment
-    return list(islice(_runs(timetable, start - (window - days), moment), MAX_RUNS + 1))
+    runs = list(islice(_runs(timetable, earlier_by(window, moment, timezone), moment), MAX_RUNS + 1))
+    # With no run to wait for, the task succeeds. That is right for a weekend, but not for every day.
+    if not runs and not next(timetables.logical_dates(timetable, moment - _LONGEST_LOOK_BACK), None):
+        raise LastingFault("external_schedule has no runs with a logical date")
+    return runs
+
+
+def earlier_by(span: timedelta, moment: datetime, timezone: tzinfo) -> datetime:
+    """Whole days count by the calendar, so that a day before 06:00 is 06:00 even when the clocks change."""
+    days = timedelta(days=int(span / timedelta(days=1)))
+    return (_days_before(moment, days, timezone) if days else moment) - (span - days)
 
 
 def _days_before(moment: datetime, days: timedelta, timezone: tzinfo) -> datetime:

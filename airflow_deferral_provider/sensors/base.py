@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import inspect
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from airflow_deferral_provider._airflow.sdk import BaseSensorOperator, PokeReturnValue, conf
 from airflow_deferral_provider.sensors._deferring import defer_or_return, failure_as_event
 from airflow_deferral_provider.sensors._lateness import Callbacks, Lateness
-from airflow_deferral_provider.sources import arguments
+from airflow_deferral_provider.sources import LastingFault, arguments
 
 if TYPE_CHECKING:
     from airflow_deferral_provider._airflow.sdk import Context
@@ -35,6 +35,12 @@ class BaseDeferrableSensor(Lateness, BaseSensorOperator):
     source_class: type[Source] | str | None = None
     #: A connection that need not exist.
     optional_conn_id: str | None = None
+    #: Set it if ``condition()`` may give another condition later in the try. A worker then looks more often.
+    condition_may_change = False
+    #: Like the template fields, these attributes keep their first values for the whole try.
+    pinned_fields: Sequence[str] = ()
+    #: Methods of the official sensor that this one never calls. A subclass that has one is refused.
+    uncalled_methods: Sequence[str] = ()
 
     _quiet_period = 0.0
     #: Set by ``deferrable()``.
@@ -42,6 +48,8 @@ class BaseDeferrableSensor(Lateness, BaseSensorOperator):
     #: A subclass from before there was such an argument may have a request_timeout of its own.
     _has_request_timeout = False
     _worker_run: WorkerRun | None = None
+    #: In a list, the result of a wait that has ended before a subclass's ``execute_complete`` is called.
+    _deferral_result: list[Any] | None = None
 
     def __init__(
         self,
@@ -106,6 +114,9 @@ class BaseDeferrableSensor(Lateness, BaseSensorOperator):
         """
         return None
 
+    def announce_job(self, context: Context) -> None:
+        """Called once those attributes are set, also where a retry has taken up an earlier try's job."""
+
     def cancel_request(self) -> Condition | None:
         """What the source must send to stop that job, when the task gives up or is cleared or marked."""
         return None
@@ -139,9 +150,18 @@ class BaseDeferrableSensor(Lateness, BaseSensorOperator):
             owner.__module__,
         )
 
+    def refuse_ignored_overrides(self) -> None:
+        for name in ("_get_next_poke_interval", *self.uncalled_methods):
+            if inspect.getattr_static(self, name, None) is not getattr(BaseSensorOperator, name, None):
+                raise LastingFault(
+                    f"{type(self).__name__} overrides {name} of the official sensor, which this one would "
+                    "never call. Move that logic into poke(), or into an argument."
+                )
+
     # What Airflow calls.
 
-    def poke(self, context: Context) -> bool | PokeReturnValue:
+    def poke(self, context: Context, session: Any = None) -> bool | PokeReturnValue:
+        """:param session: not used. Subclasses that were written for Airflow 2 pass one on."""
         if self._worker_run is None or self._worker_run.sensor is not self:  # a user's test is the caller
             return self._deferral_run(context).poke(context)  # type: ignore[no-any-return]
         return self._worker_run.poke(context)  # type: ignore[no-any-return]
@@ -154,10 +174,14 @@ class BaseDeferrableSensor(Lateness, BaseSensorOperator):
                 type(self).__name__,
                 self._waiting_mode,
             )
+        elif self.deferrable and (reason := self._why_it_cannot_defer):
+            self.log.info("This sensor waits in poke mode, because %s.", reason)
         return self._defer_or_return(self._deferral_run(context).begin)
 
     def execute_complete(self, context: Context, event: Any = None) -> Any:
         """Carry on after a deferral."""
+        if self._deferral_result:
+            return self._deferral_result[0]
         return self._defer_or_return(partial(self._deferral_run(context).resume, event))
 
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
@@ -165,8 +189,12 @@ class BaseDeferrableSensor(Lateness, BaseSensorOperator):
         # would turn every error into a skip.
         given = next_kwargs or {}
         if next_method == "__fail__":
-            return self.execute_complete(context, failure_as_event(given))
-        return getattr(self, next_method)(context, **given)
+            next_method, given = "execute_complete", {"event": failure_as_event(given)}
+        method = getattr(self, next_method)
+        if next_method == "execute_complete" and self._takes_any_event_for_the_end:
+            resume = partial(self._deferral_run(context).resume, given.get("event"))
+            self._deferral_result = [self._defer_or_return(resume)]
+        return method(context, **given)
 
     def on_kill(self) -> None:
         from airflow_deferral_provider._airflow.worker import current_context
@@ -191,8 +219,21 @@ class BaseDeferrableSensor(Lateness, BaseSensorOperator):
         return own.execute is not base.execute and own.execute_complete is base.execute_complete
 
     @property
+    def _takes_any_event_for_the_end(self) -> bool:
+        """An ``execute_complete`` that does not call ours was written for a trigger that fires only then."""
+        code = getattr(self.execute_complete, "__code__", None)
+        calls_ours = "execute_complete" in getattr(code, "co_names", ())
+        return self.is_replaced("execute_complete", BaseDeferrableSensor) and not calls_ours
+
+    @property
+    def _why_it_cannot_defer(self) -> str | None:
+        if isinstance(inspect.getattr_static(type(self), "mode", None), property):
+            return "it is marked @poke_mode_only"
+        return "it overrides execute but not execute_complete" if self._deferral_would_skip_code else None
+
+    @property
     def _waiting_mode(self) -> Any:
-        if self.deferrable and not self._deferral_would_skip_code:
+        if self.deferrable and not self._why_it_cannot_defer:
             return "deferred"
         needs_memory = self._starts_work or self._quiet_period or self.late_after
         return "reschedule" if self.reschedule and not needs_memory else "poke"
@@ -218,6 +259,7 @@ class BaseDeferrableSensor(Lateness, BaseSensorOperator):
             never_fail=self.never_fail,
             quiet_period=self._quiet_period,
             late_after=self._late_seconds,
+            condition_may_change=self.condition_may_change,
             request_timeout=self.request_timeout if self._has_request_timeout else None,
         )
 

@@ -2,11 +2,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from datetime import datetime
-from typing import Any
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
 
 from airflow_deferral_provider.sensors.base import BaseDeferrableSensor
 from airflow_deferral_provider.sources import arguments
+
+if TYPE_CHECKING:
+    from airflow_deferral_provider._airflow.sdk import Context
 
 
 class DateTimeSensor(BaseDeferrableSensor):
@@ -34,16 +37,27 @@ class DateTimeSensor(BaseDeferrableSensor):
         super().__init__(**kwargs)
         self.target_time = target_time
         self._has_warned = False
+        self._first_day = datetime.now(UTC).date()
+
+    def read_context(self, context: Context, started_at: datetime) -> None:
+        self._first_day = started_at.date()
+
+    @property
+    def _has_no_date(self) -> bool:
+        return bool(re.fullmatch(r"\s*\d\d?:\d\d\S*\s*", str(self.target_time)))
 
     @property
     def _moment(self) -> datetime:
-        return arguments.instant("target_time", self.target_time)
+        dated = (
+            f"{self._first_day} {str(self.target_time).strip()}" if self._has_no_date else self.target_time
+        )
+        return arguments.instant("target_time", dated)
 
     def condition(self) -> dict[str, Any]:
-        if re.fullmatch(r"\s*\d\d?:\d\d\S*\s*", str(self.target_time)) and not self._has_warned:
+        if self._has_no_date and not self._has_warned:
             self._has_warned = True
             self.log.warning(
-                "target_time=%r has no date, so it is read as %s, on today's date in UTC. "
+                "target_time=%r has no date, so it is read as %s, on the try's first day in UTC. "
                 "Put the date in front, as in '{{ ds }} 06:00'.",
                 self.target_time,
                 self._moment.isoformat(),

@@ -56,6 +56,12 @@ class ExternalTaskSensor(BaseDeferrableSensor):
         "external_task_ids",
         "external_task_group_id",
     )
+    pinned_fields: Sequence[str] = ("execution_delta", "external_window")
+    uncalled_methods = (
+        *("get_count", "get_external_task_group_task_ids", "_check_for_existence", "_poke_af3"),
+        *("_calculate_count", "_handle_failed_states", "_handle_skipped_states", "_push_external_run_ids"),
+        "_serialize_dttm_filter",
+    )
     ui_color = official.OfficialSensor.ui_color
     operator_extra_links = (official.ExternalDagLink(),)
     source_class = "airflow_deferral_provider.sources._external_task:ExternalTaskSource"
@@ -122,10 +128,14 @@ class ExternalTaskSensor(BaseDeferrableSensor):
         if len(dates) > _schedule.MAX_RUNS:
             raise LastingFault(f"One sensor can wait for at most {_schedule.MAX_RUNS:,} runs.")
         self._dates = sorted(dates)
+        own = (
+            self.is_replaced(name, ExternalTaskSensor) for name in ("_get_dttm_filter", "_get_logical_date")
+        )
+        self.condition_may_change = bool(self.execution_date_fn) or any(own)
         self.external_dates_filter = ",".join(date.isoformat() for date in self._dates)
         picks_dates = self.execution_date_fn or self.external_schedule is not None
         is_by_delta = not picks_dates and not self.is_replaced("_get_dttm_filter", ExternalTaskSensor)
-        self._relative_to = date_of_run(context) if is_by_delta else None
+        self._relative_to = self._get_logical_date(context) if is_by_delta else None
 
     def condition(self) -> dict[str, Any]:
         if self._dates is None:
@@ -173,16 +183,23 @@ class ExternalTaskSensor(BaseDeferrableSensor):
         what = "Task" if self.external_task_ids else "TaskGroup" if self.external_task_group_id else "Dag"
         raise official.official_error(f"External{what}FailedError", message)
 
-    # These two have the official names, because subclasses override them.
+    # These have the official names, because subclasses override them.
+
+    def _get_logical_date(self, context: Context) -> datetime:
+        return date_of_run(context)
 
     def _get_dttm_filter(self, context: Context) -> Sequence[datetime]:
         if self.execution_date_fn:
             dates = self._handle_execution_date_fn(context=context)
             return [] if dates in ([], ()) else arguments.one_or_many("execution_date_fn's result", dates)
-        moment = date_of_run(context) - (self.execution_delta or timedelta())
+        date = self._get_logical_date(context)
+        moment = date - (self.execution_delta or timedelta())
         if self.external_schedule is None:
             return [moment]
         timezone = dag_timezone(self)
+        moment = _schedule.earlier_by(
+            timedelta(seconds=date.timestamp() - moment.timestamp()), date, timezone
+        )
         timetable = _schedule.timetable_of(self.external_schedule, timezone)
         if self.external_window is None:
             return [_schedule.latest_run(timetable, moment)]
@@ -193,7 +210,9 @@ class ExternalTaskSensor(BaseDeferrableSensor):
         values = {
             key: value for key, value in context.items() if key not in ("execution_date", "logical_date")
         }
-        return make_kwargs_callable(self.execution_date_fn)(date_of_run(context), **values, context=context)
+        return make_kwargs_callable(self.execution_date_fn)(
+            self._get_logical_date(context), **values, context=context
+        )
 
     def _task_ids(self) -> list[str]:
         given = (

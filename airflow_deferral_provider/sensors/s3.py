@@ -7,11 +7,22 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from airflow_deferral_provider._airflow.masker import masked
 from airflow_deferral_provider.sensors.matching import MatchingSensor
-from airflow_deferral_provider.sources import LastingFault, _locations, arguments, encode
+from airflow_deferral_provider.sources import _locations, arguments, encode
 
 if TYPE_CHECKING:
     from airflow_deferral_provider._airflow.sdk import Context
     from airflow_deferral_provider.sources import Answer
+
+
+class _S3Hook:
+    """A class attribute that imports the amazon provider only when it is read."""
+
+    def __get__(self, instance: object, owner: type) -> Any:
+        try:
+            from airflow.providers.amazon.aws.hooks.s3 import S3Hook
+        except ImportError as error:  # tools that go through a class's attributes expect no other error
+            raise AttributeError(f"aws_hook_class needs the s3 extra: {error}") from None
+        return S3Hook
 
 
 class S3KeySensor(MatchingSensor):
@@ -43,7 +54,8 @@ class S3KeySensor(MatchingSensor):
         "verify",
         *MatchingSensor.template_fields,
     )
-    aws_hook_class: ClassVar[Any] = None
+    aws_hook_class: ClassVar[Any] = _S3Hook()
+    uncalled_methods = ("_check_key", "_defer")
     source_class = "airflow_deferral_provider.sources._s3:S3Source"
     optional_conn_id = "aws_default"
     _built_hook: Any = None
@@ -78,6 +90,10 @@ class S3KeySensor(MatchingSensor):
         self.region_name = region_name
         self.verify = verify
         self.botocore_config = botocore_config
+        self.validate_attributes()
+
+    def validate_attributes(self) -> None:
+        """Subclasses of the official sensor override this."""
 
     @property
     def _hook_parameters(self) -> dict[str, Any]:
@@ -91,9 +107,7 @@ class S3KeySensor(MatchingSensor):
     @cached_property
     def hook(self) -> Any:
         """The amazon provider's ``S3Hook``, as on the official sensor."""
-        from airflow.providers.amazon.aws.hooks.s3 import S3Hook
-
-        self._built_hook = (self.aws_hook_class or S3Hook)(**self._hook_parameters)
+        self._built_hook = self.aws_hook_class(**self._hook_parameters)
         return self._built_hook
 
     def own_hook(self) -> Any:
@@ -102,16 +116,11 @@ class S3KeySensor(MatchingSensor):
         # Merely using self.hook, which is cached on the instance, replaces nothing.
         built = self._built_hook
         is_untouched = built is not None and vars(self).get("hook") is built and not patched_s3_reads(built)
-        is_own = self.aws_hook_class or self.is_replaced("_hook_parameters", S3KeySensor)
+        has_own_class = not isinstance(inspect.getattr_static(self, "aws_hook_class"), _S3Hook)
+        is_own = has_own_class or self.is_replaced("_hook_parameters", S3KeySensor)
         return self.hook if is_own or (self.is_replaced("hook", S3KeySensor) and not is_untouched) else None
 
     def condition(self) -> dict[str, Any]:
-        for name in ("_check_key", "_defer"):
-            if hasattr(self, name):
-                raise LastingFault(
-                    f"{type(self).__name__} overrides {name} of the official sensor, which this one would "
-                    "never call. Move that logic into check_fn, or into poke()."
-                )
         if self._match == "exact" and "min_count" in self.match_rules():
             raise arguments.refuse(
                 "min_count", self.min_count, "needs wildcard_match or use_regex to be over 1"

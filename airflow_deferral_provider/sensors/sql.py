@@ -33,6 +33,7 @@ class SqlSensor(BaseDeferrableSensor):
     template_ext: Sequence[str] = (".hql", ".sql")
     template_fields_renderers = {"sql": "sql"}  # noqa: RUF012
     ui_color = "#7c7287"
+    uncalled_methods = ("_reason_not_to_defer",)
     source_class = "airflow_deferral_provider.sources._database.sql:SqlSource"
 
     def __init__(

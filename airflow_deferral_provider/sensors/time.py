@@ -3,6 +3,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from datetime import UTC, datetime, time, timedelta
 from typing import TYPE_CHECKING, Any
+from zoneinfo import ZoneInfo
 
 from airflow_deferral_provider.sensors._context import dag_timezone, date_of_run
 from airflow_deferral_provider.sensors.base import BaseDeferrableSensor
@@ -27,11 +28,13 @@ class TimeSensor(_ClockSensor):
     """
     Waits until a time of day, on the day on which the try began. It returns that instant in UTC as ISO 8601.
 
-    :param target_time: a time in the DAG's time zone.
+    :param target_time: a time of day. Without a zone, it is in the DAG's.
     :param start_from_trigger: ignored.
     :param end_from_trigger: ignored.
     :param trigger_kwargs: ignored.
     """
+
+    pinned_fields: Sequence[str] = ("target_time",)
 
     def __init__(
         self,
@@ -53,7 +56,9 @@ class TimeSensor(_ClockSensor):
         self._aim_at_day_of(started_at)
 
     def _aim_at_day_of(self, moment: datetime) -> None:
-        zone = dag_timezone(self)
+        zone = self.target_time.tzinfo or dag_timezone(self)
+        if name := getattr(zone, "zone", None):  # pytz would give the offset that the zone had around 1900
+            zone = ZoneInfo(name)
         self.target_datetime = datetime.combine(moment.astimezone(zone), self.target_time, zone).astimezone(
             UTC
         )
@@ -78,13 +83,20 @@ class TimeDeltaSensor(_ClockSensor):
         self.end_from_trigger = end_from_trigger
 
     def read_context(self, context: Context, started_at: datetime) -> None:
-        delta: Any = self.delta
+        base = self._derive_base_time(context)
         try:
-            # Before it took minutes, the official sensor took whatever can be added to a time.
-            delta = timedelta(minutes=int(delta)) if isinstance(delta, int | float | str) else delta
-            moment = date_of_run(context, "data_interval_end") + delta
+            moment = base + self._resolve_delta()
         except (ValueError, TypeError, OverflowError):
             raise arguments.refuse(
                 "delta", self.delta, "must be a timedelta or a number of minutes"
             ) from None
         self.target_datetime = arguments.instant("delta", moment)
+
+    # These have the official names, because subclasses override them.
+
+    def _derive_base_time(self, context: Context) -> datetime:
+        return date_of_run(context, "data_interval_end")
+
+    def _resolve_delta(self) -> Any:
+        # Before it took minutes, the official sensor took whatever can be added to a time.
+        return timedelta(minutes=int(self.delta)) if isinstance(self.delta, int | float | str) else self.delta

@@ -13,7 +13,15 @@ _NO_ROUTE = (errno.EHOSTUNREACH, errno.EHOSTDOWN, errno.ENETUNREACH, errno.ENETD
 
 
 class LastingFault(AirflowException):
-    """Waiting will not mend this: bad credentials, a missing table, a bad argument."""
+    """
+    Waiting will not mend this: bad credentials, a missing table, a bad argument.
+
+    :param cure: what to do about it, if only the triggerer has this fault.
+    """
+
+    def __init__(self, *args: object, cure: str | None = None) -> None:
+        super().__init__(*args)
+        self.cure = cure
 
 
 class PassingFault(AirflowException):

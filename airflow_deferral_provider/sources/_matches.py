@@ -8,6 +8,8 @@ from typing import Any
 
 from airflow_deferral_provider._contract.answer import Answer, Condition
 
+_MAX_PAGE_BYTES = 16 * 1024 * 1024
+
 
 class Matches:
     """
@@ -45,6 +47,8 @@ class Matches:
         if pick := rules.get("pick"):
             if arrival := pick(item):
                 self.listed.append(arrival)
+                if arrival.size * self.limit > _MAX_PAGE_BYTES:
+                    self.limit = _MAX_PAGE_BYTES // arrival.size
             if len(self.listed) >= 2 * self.limit:
                 self.listed = _earliest(self.listed)[: self.limit]
         elif len(self.listed) < self.limit and self.listed[-1:] != [item]:
@@ -78,7 +82,8 @@ class Matches:
         digests = hashlib.sha256(repr([each.digest for each in matches.values()]).encode())
         rules = next(iter(matches.values()))._condition  # noqa: SLF001
         listed = [item for each in matches.values() for item in each.listed]
-        listed = (_earliest(listed) if "pick" in rules else listed)[: rules["limit"]]
+        limit = min(each.limit for each in matches.values())
+        listed = (_earliest(listed) if "pick" in rules else listed)[:limit]
         return Answer("found", listed, fingerprint=digests.hexdigest()[:16], **fields)
 
 

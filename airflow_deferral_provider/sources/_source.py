@@ -33,6 +33,8 @@ class Source:
     ``"conn_id"`` and ``"options"``, which are found here as ``connection`` and ``options``.
     """
 
+    #: The most seconds for which the triggerer uses one source. Whatever a source keeps goes with it.
+    lifetime: ClassVar[float] = 300.0
     #: The most requests in flight, where that is less than ``[deferral] max_concurrent_requests``.
     max_concurrency: ClassVar[int | None] = None
     #: The least time between two rounds of checks that notifications bring on.
@@ -84,6 +86,15 @@ class Source:
         Lanes take turns on the connection. This is only a hint, so it may be rough.
         """
         return None
+
+    @classmethod
+    def has_effect(cls, condition: Condition) -> bool:
+        """
+        Whether a check may change something, as one that claims a row does. A worker asks this.
+
+        Such a check is never shared with another wait, cut short or repeated, and its answer is final.
+        """
+        return False
 
     def is_passing(self, error: BaseException) -> bool:
         """Whether waiting may mend the error. True of network errors, unless a certificate was refused."""

@@ -18,6 +18,7 @@ _NAME = "test"
 
 class TaskInstance:
     try_number = 1
+    max_tries = 0
     run_id = _NAME
 
     def __init__(self, task: Any, start_date: datetime, map_index: int, results: dict[str, Any]) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
+import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import nullcontext, suppress
 from datetime import datetime, timedelta
@@ -11,9 +12,10 @@ from typing import Any, ClassVar
 
 from airflow.triggers.base import TriggerEvent
 
-from airflow_deferral_provider._airflow.assets import EventTrigger, has_state_store
+from airflow_deferral_provider._airflow.assets import TAKES_A_QUEUE, EventTrigger, has_state_store
 from airflow_deferral_provider._airflow.masker import masked
-from airflow_deferral_provider._contract.cursor import Arrival
+from airflow_deferral_provider._contract.cursor import Arrival, Cursor
+from airflow_deferral_provider._contract.file_cursor import FileCursor
 from airflow_deferral_provider._contract.plain import fingerprint, is_plain
 from airflow_deferral_provider._runtime.arrivals import Arrivals
 from airflow_deferral_provider.sources import Condition, LastingFault, Source, _locations
@@ -28,22 +30,30 @@ class ArrivalTrigger(EventTrigger):  # type: ignore[misc]
     """
     :param poke_interval: seconds between checks.
     :param lookback: how much earlier than the newest arrival another may be dated, and still be caught.
+    :param queue: from Airflow 3.4, the queue of the triggerers that are to run it.
     """
 
     source: ClassVar[type[Source]]
 
     def __init__(
-        self, arguments: dict[str, Any], poke_interval: float | timedelta, lookback: float | timedelta
+        self, arguments: dict[str, Any], queue: str | None, **timing: float | timedelta | None
     ) -> None:
         super().__init__()
+        self.queue = queue
         self._arguments = arguments
-        self.poke_interval: Any = poke_interval
-        self.lookback: Any = lookback
+        self._timing: dict[str, Any] = timing
         # The triggerer exits if a constructor raises. There, run() meets the error again, and logs it.
         with suppress(Exception) if _is_in_triggerer() else nullcontext():
-            self.poke_interval = seconds("poke_interval", poke_interval)
-            self.lookback = seconds("lookback", lookback)
+            self._timing = {name: seconds(name, value) for name, value in timing.items()}
             self._refuse_what_cannot_work()
+
+    @property
+    def poke_interval(self) -> Any:
+        return self._timing["poke_interval"]
+
+    @property
+    def lookback(self) -> Any:
+        return self._timing["lookback"]
 
     def _refuse_what_cannot_work(self) -> None:
         if not has_state_store(self):
@@ -51,6 +61,8 @@ class ArrivalTrigger(EventTrigger):  # type: ignore[misc]
                 f"{type(self).__name__} needs Airflow 3.3 or later, which can store its cursor. "
                 "On this version, schedule the DAG by time and wait with a sensor."
             )
+        if self.queue is not None and not TAKES_A_QUEUE:
+            raise RuntimeError("A watcher's queue needs Airflow 3.4 or later. This version would ignore it.")
         self._condition()
         for name, value in self._arguments.items():
             if not is_plain(value) or not (name.endswith("conn_id") or masked(value) == value):
@@ -59,8 +71,9 @@ class ArrivalTrigger(EventTrigger):  # type: ignore[misc]
                 )
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
-        timing = {"poke_interval": self.poke_interval, "lookback": self.lookback}
-        return classpath(self), {**self._arguments, **timing}
+        # Airflow knows a watcher by these, and would keep it on its old queue if that were not among them.
+        queue = {} if self.queue is None else {"queue": self.queue}
+        return classpath(self), {**self._arguments, **self._timing, **queue}
 
     def _condition(self) -> Condition:
         raise NotImplementedError
@@ -69,8 +82,12 @@ class ArrivalTrigger(EventTrigger):  # type: ignore[misc]
         """Reads one item that the source has listed."""
         return Arrival(*item)
 
+    def _new_cursor(self) -> Cursor | FileCursor:
+        raise NotImplementedError
+
     async def run(self) -> AsyncIterator[TriggerEvent]:
-        async for payload in Arrivals(self, self._condition, self._cursor_key, self._arrival).payloads():
+        arrivals = Arrivals(self, self._condition, self._cursor_key, self._new_cursor, self._arrival)
+        async for payload in arrivals.payloads():
             yield TriggerEvent(payload)
 
     @property
@@ -107,9 +124,10 @@ class NewS3ObjectTrigger(ArrivalTrigger):
         aws_conn_id: str | None = "aws_default",
         poke_interval: float | timedelta = 60,
         lookback: float | timedelta = 3600,
+        queue: str | None = None,
     ) -> None:
         arguments = {"bucket_key": bucket_key, "bucket_name": bucket_name, "aws_conn_id": aws_conn_id}
-        super().__init__(arguments, poke_interval, lookback)
+        super().__init__(arguments, queue, poke_interval=poke_interval, lookback=lookback)
 
     def _condition(self) -> Condition:
         arguments = self._arguments
@@ -123,6 +141,9 @@ class NewS3ObjectTrigger(ArrivalTrigger):
             "metadata_keys": None,
         }
 
+    def _new_cursor(self) -> Cursor:
+        return Cursor(time.time() - self.lookback, self.lookback)  # S3 refuses a client whose clock is off
+
     def _arrival(self, item: Any) -> Arrival:
         return Arrival(datetime.fromisoformat(item["last_modified"]).timestamp(), item)
 
@@ -134,6 +155,8 @@ class NewFileTrigger(ArrivalTrigger):
     :param filepath: a folder or a glob, as for ``FileSensor``.
     :param fs_conn_id: the file system connection.
     :param recursive: let ``**`` match any depth of folders.
+    :param quiet_period: for how long a file must not have changed. By default it is ``poke_interval``, but at
+        least five seconds.
     """
 
     source = FileSource
@@ -144,15 +167,21 @@ class NewFileTrigger(ArrivalTrigger):
         filepath: str,
         fs_conn_id: str = "fs_default",
         recursive: bool = False,
+        quiet_period: float | timedelta | None = None,
         poke_interval: float | timedelta = 60,
         lookback: float | timedelta = 3600,
+        queue: str | None = None,
     ) -> None:
         arguments = {
             "filepath": str(filepath) if isinstance(filepath, os.PathLike | int) else filepath,
             "fs_conn_id": fs_conn_id,
             "recursive": recursive,
         }
-        super().__init__(arguments, poke_interval, lookback)
+        quiet = {} if quiet_period is None else {"quiet_period": quiet_period}
+        super().__init__(arguments, queue, poke_interval=poke_interval, lookback=lookback, **quiet)
+
+    def _new_cursor(self) -> FileCursor:
+        return FileCursor(self.lookback, self._timing.get("quiet_period") or max(self.poke_interval, 5.0))
 
     def _condition(self) -> Condition:
         arguments = self._arguments
@@ -170,7 +199,7 @@ class NewAuditRowTrigger(ArrivalTrigger):
 
     :param conn_id: any connection whose hook is a ``DbApiHook``.
     :param audit_table: ``table`` or ``schema.table``.
-    :param time_column: when each row was last written. Without a zone, it is taken for UTC.
+    :param time_column: when each row was last written. It may be in any zone.
     :param match: values that the row's columns must equal.
     :param status_column: the column that holds the state.
     :param success_states: the states that count.
@@ -189,6 +218,7 @@ class NewAuditRowTrigger(ArrivalTrigger):
         success_states: Any = ("success",),
         poke_interval: float | timedelta = 60,
         lookback: float | timedelta = 3600,
+        queue: str | None = None,
     ) -> None:
         if isinstance(match, Mapping):  # Airflow tells watchers apart by key order too
             match = dict(sorted(match.items(), key=lambda item: str(item[0])))
@@ -202,7 +232,10 @@ class NewAuditRowTrigger(ArrivalTrigger):
             "status_column": status_column,
             "success_states": success_states,
         }
-        super().__init__(arguments, poke_interval, lookback)
+        super().__init__(arguments, queue, poke_interval=poke_interval, lookback=lookback)
+
+    def _new_cursor(self) -> Cursor:
+        return Cursor(0.0, self.lookback)  # the column's clock is not ours, so the rows set the first floor
 
     def _condition(self) -> Condition:
         arguments = dict(self._arguments)

@@ -19,6 +19,8 @@ from airflow_deferral_provider._runtime.trigger import TriggerLoop, cancel_work
 from airflow_deferral_provider.sources import Condition, Source
 
 _CANCEL_TIMEOUT = 60.0
+#: In a cancel request, the path of the source that sends it, where that is not the one that is watched.
+_JOB_SOURCE_KEY = "deferral_source"
 
 
 class ConditionTrigger(BaseTrigger):
@@ -53,13 +55,15 @@ class ConditionTrigger(BaseTrigger):
         self.plan = Plan(**plan)
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
-        # A triggerer that is still on 0.1.0 refuses these, as it must: it would misread a job's result.
+        # An older triggerer refuses these, as it must: it would misread a job's result, or share a write.
         # They are left out where unused, so that it can run all other waits.
+        plan = self.plan._asdict()
         given = {"request_timeout": self.request_timeout, "cancel": self.cancel}
+        given["effect_key"] = plan.pop("effect_key")
         newer = {name: value for name, value in given.items() if value is not None}
         ours = {DIGEST_KEY: self.digest, TOLD_KEY: self.told}
         condition = self.condition | {name: value for name, value in ours.items() if value}
-        return classpath(self), {"condition": condition, **self.plan._asdict(), **newer}
+        return classpath(self), {"condition": condition, **plan, **newer}
 
     def run(self) -> AsyncIterator[TriggerEvent]:
         return TriggerLoop(self).run()
@@ -80,7 +84,9 @@ class ConditionTrigger(BaseTrigger):
                 if await sync_to_async(try_is_deferred)(self.task_instance):
                     self.log.info("The task is still deferred, so its job goes on.")
                     return
-                await cancel_work(await self.find_source(), request, self.request_timeout)
+                path = request.get(_JOB_SOURCE_KEY)
+                source = await (off_the_loop(find_source, path) if path else self.find_source())
+                await cancel_work(source, request, self.request_timeout)
         except Exception as error:
             self.log.warning("Could not cancel the job, which may still be running: %r", error)
         else:
@@ -109,11 +115,27 @@ class SourceTrigger(ConditionTrigger):
         return await off_the_loop(find_source, self.source_path)
 
 
-def trigger_for(source: type[Source], **arguments: Any) -> ConditionTrigger:
-    for named in ConditionTrigger.__subclasses__():
-        if getattr(named, "source", None) is source:
-            return named(**arguments)
-    return SourceTrigger(source_path=f"{source.__module__}:{source.__qualname__}", **arguments)
+def trigger_for(
+    source: type[Source], job_source: type[Source] | None = None, **arguments: Any
+) -> ConditionTrigger:
+    if arguments.get("cancel") and job_source and job_source is not source:
+        arguments["cancel"] = {**arguments["cancel"], _JOB_SOURCE_KEY: _path_of(job_source)}
+    named = _named_trigger(source)
+    return named(**arguments) if named else SourceTrigger(source_path=_path_of(source), **arguments)
+
+
+def _named_trigger(source: type[Source]) -> type[ConditionTrigger] | None:
+    return next(
+        (each for each in ConditionTrigger.__subclasses__() if vars(each).get("source") is source), None
+    )
+
+
+def _path_of(source: type[Source]) -> str:
+    """Ours are reached through their triggers' public names, which leaves their modules free to move."""
+    named = _named_trigger(source)
+    if named and named.__module__.startswith(f"{__package__}."):
+        return f"{__package__}:{named.__name__}.source"
+    return f"{source.__module__}:{source.__qualname__}"
 
 
 def classpath(trigger: object) -> str:

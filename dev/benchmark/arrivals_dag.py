@@ -9,7 +9,11 @@ from airflow_deferral_provider.triggers import NewFileTrigger
 from dev.benchmark.idle import BareWatcher
 
 is_bare = os.environ["BENCH_SIDE"] == "bare"
-trigger = BareWatcher(int(os.environ["BENCH_RATE"])) if is_bare else NewFileTrigger(filepath="*.csv")
+trigger = (
+    BareWatcher(int(os.environ["BENCH_RATE"]))
+    if is_bare
+    else NewFileTrigger(filepath="*.csv", quiet_period=1)
+)
 
 with DAG("arrivals", schedule=[Asset("files", watchers=[AssetWatcher(name="new", trigger=trigger)])]):
     EmptyOperator(task_id="load")

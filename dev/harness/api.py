@@ -23,6 +23,8 @@ class Request(NamedTuple):
     target: str
     headers: Any
     body: bytes
+    #: The client's certificate, if it has shown one.
+    certificate: Any = None
 
 
 #: Returns the response, or None to drop the connection without one.
@@ -77,7 +79,8 @@ class Api:
         self.port = self._runner.addresses[0][1]
 
     async def _handle(self, incoming: web.BaseRequest) -> web.StreamResponse:
-        request = Request(incoming.method, incoming.raw_path, incoming.headers, await incoming.read())
+        peer = incoming.get_extra_info("peercert")
+        request = Request(incoming.method, incoming.raw_path, incoming.headers, await incoming.read(), peer)
         self.requests.append(request)
         response = self.handlers.get(incoming.path, lambda _: web.Response(status=404))(request)
         if response is None and incoming.transport:

@@ -256,5 +256,7 @@ def test_a_result_that_workers_cannot_read_again_is_given_up_on_after_max_outage
 
 
 def test_a_fingerprint_on_not_yet_costs_no_worker_runs():
-    it = Try(Rules("deferred", timeout=36_000, poke_interval=60))
-    assert len(it.finish(lambda now: Answer.not_yet(fingerprint="half way")).runs) == 2
+    def runs(answer):
+        return Try(Rules("deferred", timeout=36_000, poke_interval=60)).finish(lambda now: answer).runs
+
+    assert runs(Answer.not_yet(fingerprint="half way")) == runs(Answer.not_yet())

@@ -13,7 +13,7 @@ NAMES = ("finishes", "cleared", "marked", "moved")
 @pytest.fixture(scope="module")
 def api():
     with Api() as api:
-        for name in NAMES:
+        for name in (*NAMES, "killed"):
             api.reply(f"/{name}", body={"id": name})
             api.reply(f"/jobs/{name}", body={"state": "running"})
             api.reply(f"/jobs/{name}/cancel")
@@ -27,7 +27,7 @@ def runs(world, api):
         connections={"http_default": api.connection()},
         AIRFLOW__CORE__XCOM_BACKEND="airflow.providers.common.io.xcom.backend.XComObjectStorageBackend",
         AIRFLOW__COMMON_IO__XCOM_OBJECTSTORAGE_PATH=f"file://{world.files}/xcoms",
-        AIRFLOW__COMMON_IO__XCOM_OBJECTSTORAGE_THRESHOLD="100000",
+        AIRFLOW__COMMON_IO__XCOM_OBJECTSTORAGE_THRESHOLD="100",
     ) as airflow:
         airflow.start()
         runs = airflow.trigger(*NAMES)
@@ -47,11 +47,12 @@ def is_watched(run, api):
     return run.airflow.wait(lambda: len(polls()) > 1, "the trigger to poll")
 
 
-def test_a_job_is_submitted_once_and_finishes(runs, api):
+def test_a_job_is_submitted_once_and_finishes(runs, api, world):
     api.reply("/jobs/finishes", body={"state": "done"})
     runs["finishes"].wait("success", "job")
     assert runs["finishes"].task("job").history == DEFERRED_ONCE
     assert (runs["finishes"].xcom("job"), posts(api, "finishes")) == ({"state": "done"}, ["/finishes"])
+    assert list(world.files.glob("xcoms/**/*")) == []  # only the try's state is large enough to go there
 
 
 @pytest.mark.airflow_3_3
@@ -90,3 +91,17 @@ def test_a_trigger_that_another_triggerer_takes_over_cancels_nothing(runs, api):
     api.reply("/jobs/moved", body={"state": "done"})
     run.wait("success", "job")
     assert posts(api, "moved") == ["/moved"]
+
+
+@pytest.mark.airflow_3_3
+def test_the_retry_of_a_worker_that_is_killed_takes_its_job_up(runs, api):
+    airflow = runs["finishes"].airflow
+    run = airflow.trigger("killed")["killed"]
+    assert is_watched(run, api)
+    [(pid,)] = airflow.db.query("SELECT pid FROM task_instance WHERE dag_id = 'killed'")
+    [worker] = [each for each in airflow.processes["scheduler"].tree() if each.pid == pid]
+    worker.kill()
+    run.wait("running", "job", times=2)
+    api.reply("/jobs/killed", body={"state": "done"})
+    run.wait("success", "job")
+    assert (posts(api, "killed"), run.xcom("job", key="job_id")) == (["/killed"], "killed")

@@ -1,11 +1,14 @@
 """What becomes of the errors of somebody's own source, and of a trigger's."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 
+from airflow_deferral_provider._airflow import dag_files, task_context
 from airflow_deferral_provider._airflow.masker import masked
 from airflow_deferral_provider._airflow.sdk import Connection
+from airflow_deferral_provider._runtime.helpers.order import for_a_helper
 from airflow_deferral_provider._runtime.secrets import digest_of
 from airflow_deferral_provider.sensors import BaseDeferrableSensor
 from airflow_deferral_provider.sources import Answer, LastingFault, PassingFault, Source
@@ -84,3 +87,36 @@ def test_no_secret_goes_into_a_connections_digest(extra):
 
 def test_a_secret_beside_an_odd_file_name_is_masked_at_any_depth(secret):
     assert masked({"files": [f"caf\udce9 {secret('tell-nobody')}"]}) == {"files": ["caf\\udce9 ***"]}
+
+
+@on(backends.File)
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Max retries exceeded with url: /export?day=1&k=tell-nobody (Caused by a timeout)",
+        "could not connect with host=db password=tell-nobody port=1",
+        "bad reply {'access_token': 'tell-nobody', 'day': 1}",
+        "refused: Authorization: Bearer tell-nobody",
+        "cannot reach redis://:tell-nobody@cache/0",
+    ],
+)
+def test_a_credential_in_the_error_of_a_users_poke_is_not_stored(backend, text):
+    class Failing(backend.sensor_class):
+        def poke(self, context):
+            raise PassingFault(text)
+
+    run = defer(make(Failing, **backend.arguments))
+    assert run.status["error"][:8] == text[:8]
+    assert "tell-nobody" not in json.dumps([run.status, run.xcoms])
+
+
+@pytest.mark.parametrize("where", ["event", "asset"])
+def test_a_secret_in_a_triggering_asset_keeps_the_run_from_being_stored(where, monkeypatch):
+    secret = {"extra": {"api_token": "tell-nobody"}}
+    event = secret if where == "event" else {"asset": secret}
+    monkeypatch.setattr(dag_files, "impersonated_user", lambda task: None)
+    monkeypatch.setattr(dag_files, "file_of", lambda ti: (None, None, "dag.py"))
+    monkeypatch.setattr(
+        task_context, "take_down", lambda ti: {"run": {"dag_run": {"consumed_asset_events": [event]}}}
+    )
+    assert "asset events" in for_a_helper({"ti": SimpleNamespace(task=None)}, {}, 60).cause

@@ -289,3 +289,13 @@ def test_it_is_described_by_its_arguments_and_not_by_the_context_that_a_poke_add
         "the poke of <lambda> with {'op_kwargs': {'job': 7}}",
         [],
     )
+
+
+def test_a_secret_that_is_passed_by_position_is_not_stored():
+    def exported(region, password):
+        return False
+
+    sensor = deferrable(PythonSensor)(task_id="wait", python_callable=exported, op_args=["eu", "tell-nobody"])
+    run = SensorRun(sensor).start()
+    assert "'region': 'eu'" in run.status["awaited"]
+    assert "tell-nobody" not in repr([run.status, run.triggers, run.xcoms])

@@ -7,7 +7,7 @@ import pytest
 from airflow_deferral_provider._airflow.sdk import AirflowSensorTimeout
 from airflow_deferral_provider.sensors import DateTimeSensor
 from airflow_deferral_provider.sources._date_time import ClockSource
-from airflow_deferral_provider.testing import SensorRun
+from airflow_deferral_provider.testing import FakeClock, SensorRun
 from tests.support import defer, fails, make, succeeds, until, watch
 
 BERLIN = ZoneInfo("Europe/Berlin")
@@ -81,3 +81,11 @@ def test_a_bare_time_is_on_todays_date_and_says_so(logs):
     assert found in [f"{day}T00:00:00+00:00" for day in (before, datetime.now(UTC).date())]
     [warning] = logs.warnings
     assert f"has no date, so it is read as {found}" in warning
+
+
+def test_a_time_without_a_date_does_not_move_at_midnight(mode):
+    clock = FakeClock(datetime(2026, 3, 28, 22, tzinfo=UTC))
+    sensor = make(DateTimeSensor, target_time="23:59", timeout=86400, **mode)
+    assert (
+        succeeds(sensor, clock=clock, on_wait=lambda: clock.advance(3 * 3600)) == "2026-03-28T23:59:00+00:00"
+    )

@@ -1,8 +1,10 @@
-from datetime import UTC, datetime, time, timedelta
+from datetime import UTC, datetime, time, timedelta, timezone
 from types import SimpleNamespace
+from zoneinfo import ZoneInfo
 
 import pendulum
 import pytest
+import pytz
 
 from airflow_deferral_provider._airflow.sdk import DAG, AirflowSensorTimeout
 from airflow_deferral_provider.sensors import TimeDeltaSensor, TimeSensor
@@ -82,3 +84,16 @@ def test_a_bad_delta_is_named(delta):
 def test_a_bad_time_is_refused_when_the_dag_is_parsed():
     with pytest.raises(Exception, match="target_time must be a time"):
         at_time(EVENING)
+
+
+@pytest.mark.parametrize("zone", [ZoneInfo("Asia/Tokyo"), pytz.timezone("Asia/Tokyo"), timezone(9 * HOUR)])
+def test_a_zone_in_the_time_outranks_the_dags(mode, zone):
+    sensor = at_time(time(8, 30, tzinfo=zone), "Europe/Berlin", **mode)
+    assert succeeds(sensor, clock=FakeClock(EVENING)) == "2026-03-28T23:30:00+00:00"
+
+
+@pytest.mark.parametrize(("zone", "hour"), [(None, 22), (ZoneInfo("Asia/Tokyo"), 7)])
+def test_a_target_that_each_parse_works_out_anew_is_kept_for_the_try(zone, hour):
+    run = defer(at_time(time(hour, 1, tzinfo=zone)), clock=FakeClock(EVENING))
+    run.sensor.target_time = time(hour, 2, tzinfo=zone)
+    assert run.finish().value == "2026-03-28T22:01:00+00:00"

@@ -1,5 +1,6 @@
 """What ExternalTaskSensor makes of its arguments. tests/e2e/test_external_task.py has it wait."""
 
+import math
 import pkgutil
 from datetime import UTC, datetime, timedelta
 from itertools import islice, pairwise
@@ -8,6 +9,7 @@ from zoneinfo import ZoneInfo
 
 import pendulum
 import pytest
+from airflow.timetables.base import Timetable
 from airflow.timetables.events import EventsTimetable
 from airflow.timetables.interval import CronDataIntervalTimetable, DeltaDataIntervalTimetable
 from airflow.timetables.trigger import CronTriggerTimetable
@@ -18,8 +20,10 @@ from airflow_deferral_provider._airflow import timetables
 from airflow_deferral_provider._airflow.external_task import OfficialSensor
 from airflow_deferral_provider._airflow.sdk import DAG
 from airflow_deferral_provider.sensors import ExternalTaskSensor
-from airflow_deferral_provider.sources._external_task.runs import Runs
-from tests.support import fails, make
+from airflow_deferral_provider.sources._external_task import verdict
+from airflow_deferral_provider.sources._external_task.runs import LastLook, Runs
+from airflow_deferral_provider.testing import FakeDag
+from tests.support import defer, fails, make
 from tests.versions import AIRFLOW
 
 BERLIN = "Europe/Berlin"
@@ -199,6 +203,78 @@ def test_the_nearest_run_is_found_in_few_steps(offsets, only_later):
         steps.append(moment)
         return next((run for run in reversed(runs) if run < moment), None)
 
-    found = Runs(SimpleNamespace(date_before=date_before), [date], "running").nearest(date)
+    found = Runs(SimpleNamespace(date_before=date_before), [date], LastLook("running")).nearest(date)
     assert found == min(runs, key=lambda run: abs(run - date), default=None)
     assert len(steps) < 40
+
+
+@pytest.mark.parametrize(
+    ("date", "delta", "expected"),
+    [
+        ("2026-03-29 04:00", DAY, "2026-03-28 05:00"),
+        ("2026-03-28 05:00", -DAY, "2026-03-29 04:00"),
+        ("2026-10-24 04:00", -DAY, "2026-10-25 05:00"),
+        ("2026-03-29 04:00", 7 * DAY, "2026-03-22 05:00"),
+        ("2026-03-29 04:00", -HOUR, "2026-03-29 04:00"),
+    ],
+)
+def test_with_a_schedule_the_days_of_a_delta_are_calendar_days(date, delta, expected):
+    assert dates(utc(date), BERLIN, external_schedule="0 6 * * *", execution_delta=delta) == [utc(expected)]
+
+
+def timetables_without_dates():
+    asset = pkgutil.resolve_name("airflow.sdk:Asset" if AIRFLOW >= (3, 0) else "airflow.datasets:Dataset")
+    schedules = [None, "@once", "@continuous", [asset("orders")]]
+    if AIRFLOW >= (3, 2):
+        schedules.append(pkgutil.resolve_name("airflow.sdk:CronPartitionTimetable")("@daily", timezone="UTC"))
+    options = {"start_date": utc("2020-01-01"), "max_active_runs": 1}
+    return [DAG("up", schedule=schedule, **options).timetable for schedule in schedules]
+
+
+@pytest.mark.parametrize("timetable", timetables_without_dates(), ids=lambda each: type(each).__name__)
+def test_a_timetable_whose_runs_have_no_dates_is_refused(timetable):
+    with pytest.raises(Exception, match="must have logical dates"):
+        sensor(external_schedule=timetable, external_window=DAY)
+
+
+def test_so_is_one_that_never_runs_though_an_empty_window_is_not():
+    class ByHand(Timetable):
+        def next_dagrun_info(self, **_):
+            return None
+
+    with pytest.raises(Exception, match="has no runs"):
+        dates(utc("2026-02-15"), external_schedule=ByHand(), external_window=DAY)
+    assert dates(utc("2026-02-15"), external_schedule="0 5 * * MON", external_window=DAY) == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "seconds"), [({"execution_date_fn": lambda date: date}, 300), ({}, 1800)]
+)
+def test_a_worker_asks_an_execution_date_fn_again_every_five_minutes(arguments, seconds):
+    run = defer(sensor(**arguments, timeout=1800), upstream=FakeDag("up"))
+    assert run.pause.timeout.total_seconds() == pytest.approx(seconds + 10, abs=5)
+
+
+@pytest.mark.parametrize(
+    ("missing", "failed", "most"), [({617}, [], 1), ({617}, ["failed"], 11), ({3, 900}, [], 11)]
+)
+def test_a_thousand_runs_of_which_few_are_missing_take_few_calls(missing, failed, most):
+    awaited, calls = [utc("2026-01-01") + n * HOUR for n in range(1000)], []
+    there = {date for n, date in enumerate(awaited) if n not in missing}
+
+    def count_runs(dates, state=None):
+        calls.append(math.ceil(len(dates) / 100))
+        return len(there.intersection(dates)) * (state in (None, "success"))
+
+    condition = {"dag_id": "up", "task_ids": [], "group_id": None, "allowed": ["success"], "skipped": []}
+
+    def look(last):
+        calls.clear()
+        runs = Runs(SimpleNamespace(count_runs=count_runs), awaited, last)
+        return verdict.on(runs, condition | {"failed": failed}, on_worker=False), runs.for_the_next_look()
+
+    first, last = look(LastLook())
+    assert f"{awaited[min(missing)]:%Y-%m-%d %H:%M}" in first.note
+    assert (look(last)[0], sum(calls)) == (first, most)
+    there.update(awaited)
+    assert look(last)[0].kind == "allowed"

@@ -12,10 +12,10 @@ from pathlib import Path
 import pytest
 
 from airflow_deferral_provider import __version__
-from airflow_deferral_provider._contract.cursor import Cursor
 from airflow_deferral_provider._contract.events import Recheck, dump
 from airflow_deferral_provider.testing import SensorRun
 from tests import backends
+from tests.servers.triggers.test_stored import announced, check
 
 pytestmark = pytest.mark.usefixtures("no_metadata_database")
 
@@ -72,9 +72,8 @@ def test_record_a_job(release, request, monkeypatch):
 def test_record_a_watcher(first, release):
     """It has announced the same arrival as the watcher of the first release."""
     trigger = pkgutil.resolve_name(first["trigger"][0])(**first["trigger"][1])
-    arrival = trigger._arrival(first["announced"])
-    cursor = Cursor(arrival.time - 100)
-    cursor.take([], (), True, arrival.time, 3600)  # the first check found nothing
-    assert cursor.take([cursor.pick(arrival)], (), True, arrival.time, 3600)
+    cursor = trigger._new_cursor()
+    cursor.restore(first["cursor"])
+    check(cursor, announced(trigger, first))
     stored = {"trigger": trigger.serialize(), "key": trigger._cursor_key, "cursor": cursor.dump()}
     release["watchers"].append(first | stored)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import math
 import time
 from collections.abc import Hashable, Sequence
 from functools import cache, lru_cache, partial
@@ -29,6 +30,7 @@ _UPGRADE = "Upgrade airflow-deferral-provider, and run `airflow-deferral doctor`
 class HelperSource(Source):
     """Condition: an ``Order``. It has no connection or options, so a triggerer has one of these in all."""
 
+    lifetime = math.inf  # the pool replaces its helpers one by one
     restarts_checks = False
     _pool: Pool | None = None
 

@@ -9,7 +9,7 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
-from airflow_deferral_provider.sources import Condition, decode
+from airflow_deferral_provider.sources import Answer, Condition, decode
 from airflow_deferral_provider.sources._database import tables
 from airflow_deferral_provider.sources._database.pool import HookPool
 from airflow_deferral_provider.sources._database.statement import Statement
@@ -19,8 +19,8 @@ from airflow_deferral_provider.sources._rows import cells
 #: Among rows that ``order_by`` does not tell apart, the lowest rank decides.
 SUCCESS, FAILURE, OTHER = 0, 1, 2
 
-#: The rank and the row, by the condition's position. Absent where no row matches.
-DecidingRows = dict[int, tuple[int, dict[str, Any]]]
+#: Makes the answer to a condition from its deciding row's rank, and that row. It runs in a thread.
+Conclude = Callable[[Condition, int, dict[str, Any]], Answer]
 
 _NUMBERS = ("smallint", "integer", "bigint", "numeric", "real", "double precision")
 #: What a status of each type is compared as. The rest go as text: an enum may lack an awaited state.
@@ -57,13 +57,20 @@ class PostgresReader:
     def batch_size(self, conditions: Sequence[Condition]) -> int:
         return len(conditions)
 
-    async def deciding_rows(self, conditions: Sequence[Condition]) -> DecidingRows:
+    async def answers(self, conditions: Sequence[Condition], conclude: Conclude) -> dict[int, Answer]:
+        """By the condition's position. There is none where no row matches."""
+        answers: dict[int, Answer] = {}
+
+        def answer_each(description: Description, rows: Iterator[Any]) -> list[Any]:
+            answers.clear()  # the query may be run twice
+            for n, rank, row in map(cells, rows):
+                answers[n - 1] = conclude(conditions[n - 1], rank, json.loads(row, parse_float=Decimal))
+            return []
+
         if self._last is None or not _are_the_same(self._last[0], conditions):
             self._last = conditions, self._statement(conditions)
-        result = await self._pool.query(*self._last[1])
-        return {
-            n - 1: (rank, json.loads(row, parse_float=Decimal)) for n, rank, row in map(cells, result.rows)
-        }
+        await self._pool.query(*self._last[1], keep=answer_each)
+        return answers
 
     def _statement(self, conditions: Sequence[Condition]) -> tuple[str, Any]:
         sql, first = Statement(self._pool.dialect), conditions[0]
@@ -143,21 +150,23 @@ class PortableReader:
         states = max(len(c["success_states"]) + len(c["failure_states"]) for c in conditions)
         return max(1, min(100, 2000 // (states + len(first["match"]) * 4)))
 
-    async def deciding_rows(self, conditions: Sequence[Condition]) -> DecidingRows:
-        deciding: DecidingRows = {}
+    async def answers(self, conditions: Sequence[Condition], conclude: Conclude) -> dict[int, Answer]:
+        answers: dict[int, Answer] = {}
 
         def keep_best(description: Description, rows: Iterator[Any]) -> list[Any]:
-            deciding.clear()  # the query may be run twice
+            nonlocal answers
+            deciding: dict[int, tuple[int, dict[str, Any]]] = {}
             names = [column[0] for column in description[len(conditions) :]]
             for values in map(cells, rows):
                 row = self._table.row(names, values[len(conditions) :])
                 for n, rank in enumerate(values[: len(conditions)]):
                     if rank is not None:
                         deciding[n] = min((int(rank), row), deciding.get(n, (OTHER + 1, {})), key=repr)
+            answers = {n: conclude(conditions[n], *best) for n, best in deciding.items()}
             return []
 
         await self._pool.query(*self._statement(conditions), keep=keep_best)
-        return deciding
+        return answers
 
     def _statement(self, conditions: Sequence[Condition]) -> tuple[str, Any]:
         """Each row that counts for any of the conditions, after its rank for each of them."""

@@ -40,6 +40,9 @@ class AuditRowsSource(DatabaseSource):
         )
         if sample is None:
             sample = await self._sample(table, condition)
+        if sample is not None and condition["span"]:
+            latest = await self._latest(table, condition, sample)
+            condition = {**condition, "read_from": latest - condition["span"]}
         answer = Answer.found([]) if sample is None else await self._recent(table, condition, sample)
         self._known[key] = table, sample
         return answer
@@ -47,11 +50,23 @@ class AuditRowsSource(DatabaseSource):
     async def _sample(self, table: Table, condition: Condition) -> Any:
         sql, column = Statement(self.pool.dialect), condition["time_column"]
         text = f"SELECT MIN({table.cell(sql, 't', column)}) {_rows(sql, table, condition, None)}"
-        [row] = (await self.pool.query(*sql.finish(text), keep=lambda _, rows: list(rows), lenient=True)).rows
-        sample = table.row([table.column(column)], [first_cell(row)]).popitem()[1]
+        sample = await self._one_time(table, column, *sql.finish(text))
         if not isinstance(sample, datetime | str | None):
             raise LastingFault(f"time_column {column!r} must hold timestamps, not {type(sample).__name__}")
         return sample
+
+    async def _latest(self, table: Table, condition: Condition, sample: Any) -> float:
+        """The time of the latest row that lies in the past, or 0 if there is none."""
+        sql, column = Statement(self.pool.dialect), condition["time_column"]
+        text = (
+            f"SELECT MAX({table.cell(sql, 't', column)}) {_rows(sql, table, condition, sample)}"
+            f" AND {_compared(sql, table, column, '<', self.current_time(), sample)}"
+        )
+        return _timestamp(await self._one_time(table, column, *sql.finish(text))) or 0.0
+
+    async def _one_time(self, table: Table, column: str, sql: str, parameters: Any) -> Any:
+        [row] = (await self.pool.query(sql, parameters, keep=lambda _, rows: list(rows), lenient=True)).rows
+        return table.row([table.column(column)], [first_cell(row)]).popitem()[1]
 
     async def _recent(self, table: Table, condition: Condition, sample: Any) -> Answer:
         answer, column = Answer.found([]), table.column(condition["time_column"])
@@ -74,18 +89,24 @@ class AuditRowsSource(DatabaseSource):
 
 
 def _rows(sql: Statement, table: Table, condition: Condition, sample: Any) -> str:
-    column, since = condition["time_column"], condition["newer_than"]
-    if isinstance(sample, datetime):
-        # With or without a zone as the column is, or the database would go by a zone of its own.
-        bound: Any = datetime.fromtimestamp(max(since, 0), UTC).replace(tzinfo=UTC if sample.tzinfo else None)
-    else:
-        # It may be text, in any zone. This date is early enough either way.
-        bound = datetime.fromtimestamp(max(since - _ANY_ZONE, 0), UTC).date().isoformat()
+    since = max(condition["newer_than"], condition.get("read_from", 0))
     return (
         f"FROM {sql.name(*table.name)} t WHERE {table.matches(sql, 't', condition['match'])}"
-        f" AND {table.cell(sql, 't', column)} >= {sql.bind(*table.values(column, [bound]))}"
+        f" AND {_compared(sql, table, condition['time_column'], '>=', since, sample)}"
         f" AND {table.is_in(sql, 't', condition['status_column'], condition['success_states'])}"
     )
+
+
+def _compared(sql: Statement, table: Table, column: str, operator: str, moment: float, sample: Any) -> str:
+    if isinstance(sample, datetime):
+        # With or without a zone as the column is, or the database would go by a zone of its own.
+        bound: Any = datetime.fromtimestamp(max(moment, 0), UTC).replace(
+            tzinfo=UTC if sample.tzinfo else None
+        )
+    else:
+        # It may be text, in any zone. This date is early enough either way.
+        bound = datetime.fromtimestamp(max(moment - _ANY_ZONE, 0), UTC).date().isoformat()
+    return f"{table.cell(sql, 't', column)} {operator} {sql.bind(*table.values(column, [bound]))}"
 
 
 def _timestamp(value: Any) -> float | None:

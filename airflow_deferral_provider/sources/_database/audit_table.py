@@ -58,7 +58,7 @@ class AuditTableSource(DatabaseSource):
 
     async def _query(self, reader: Reader, conditions: Sequence[Condition]) -> Sequence[Answer | Exception]:
         try:
-            rows = await reader.deciding_rows(conditions)
+            answers = await reader.answers(conditions, self._conclude)
         except Exception as error:
             if self.is_passing(error):
                 raise
@@ -69,7 +69,11 @@ class AuditTableSource(DatabaseSource):
                 return [error]
             # One bad value fails the whole query, so halve it until that one stands alone.
             return await self._in_parts(reader, conditions, (len(conditions) + 1) // 2)
-        return [_answer(each, *rows[n]) if n in rows else _NO_ROW for n, each in enumerate(conditions)]
+        return [answers.get(n, _NO_ROW) for n in range(len(conditions))]
+
+    def _conclude(self, condition: Condition, rank: int, row: dict[str, Any]) -> Answer:
+        answer = _answer(condition, rank, row)
+        return answer if self.on_worker else answer.trimmed()
 
 
 def _answer(condition: Condition, rank: int, row: dict[str, Any]) -> Answer:

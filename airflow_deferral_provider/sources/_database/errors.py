@@ -59,6 +59,11 @@ def looks_passing(error: BaseException) -> bool | None:
     return passing
 
 
+def is_refused_write(error: BaseException) -> bool:
+    """Whether PostgreSQL or MySQL says that the transaction is read-only."""
+    return _sqlstate(error) == "25006" or 1792 in (getattr(error, "errno", None), *error.args[:1])
+
+
 def _is_refusal(error: BaseException, names: Iterable[str | None] = ()) -> bool:
     """Whether the message shows that a server was reached, and that one side turned the other down."""
     text = _NAMES.sub("", str(error))

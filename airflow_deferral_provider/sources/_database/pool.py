@@ -18,6 +18,8 @@ from airflow_deferral_provider.sources._database.sessions import KeptSession, Se
 from airflow_deferral_provider.sources._database.streaming import Query, Result
 
 _CANCEL_TIMEOUT = 2.0
+_WRITES_UNSEEN = "a function in the query writes, which it may not do in a check that waits can share"
+_WRITES_UNSEEN_CURE = "To wait in the triggerer, write the statement out, or use a query that only reads."
 
 # Hooks log every statement, and in the triggerer each line goes through its supervisor.
 _quiet_log = logging.getLogger(__name__)
@@ -38,7 +40,7 @@ class HookPool:
     async def open(self) -> None:
         source = self._source
         await source.require_modules(
-            "airflow-deferral-provider[sql]", "airflow.providers.common.sql.hooks.sql"
+            "airflow-deferral-provider[sql]", "airflow.providers.common.sql.hooks.sql", "sqlparse"
         )
         if source.sensor_hook is None:
             if source.connection.conn_type == "postgres":
@@ -61,6 +63,8 @@ class HookPool:
         except (PassingFault, LastingFault):
             raise
         except Exception as error:
+            if query.read_only and errors.is_refused_write(error):
+                raise LastingFault(_WRITES_UNSEEN, cure=_WRITES_UNSEEN_CURE) from error
             if (passing := errors.verdict(error, names)) is not None:
                 raise _fault(error, passing) from error
             unexplained = error
@@ -69,6 +73,8 @@ class HookPool:
             await self._run(Query(trivial_query(self._source.sensor_hook or self._model_hook)))
         except Exception as error:
             raise _fault(unexplained, errors.is_outage(error, names)) from unexplained
+        if query.traits.writes:
+            raise _fault(unexplained, passing=False) from unexplained
         try:
             return await self._run(query)
         except Exception as error:
@@ -79,6 +85,8 @@ class HookPool:
         async with source.request():
             session = self._idle.pop() if self._idle else self._new_session()
             try:
+                if query.traits.writes:  # it gets one attempt, so no connection that may have gone stale
+                    await source.in_thread(session.disconnect, asks_airflow=False)
                 if session.is_connected:
                     try:
                         return await source.in_thread(session.query, query, asks_airflow=False)

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any
 
@@ -14,9 +13,18 @@ from airflow_deferral_provider.sources._database import errors, streaming
 from airflow_deferral_provider.sources._database.streaming import Query, Result
 from airflow_deferral_provider.sources._rows import first_cell
 
-#: One statement that only reads. Any other might leave settings behind for the next wait's query.
-_LONE_SELECT = re.compile(r"(?:\s|--[^\n]*\n|/\*[^*]*\*/|\()*+(?:select|with)\b[^;]*[;\s]*", re.IGNORECASE)
-_CHANGES_SESSION = re.compile(r"set_config|advisory_lock|get_lock|:=|\binto\b", re.IGNORECASE)
+# For the session of a number: what tells it from all others, whether it is the caller's, and what stops it.
+_MYSQL = (
+    "SELECT host, user, @@hostname, @@port FROM information_schema.processlist WHERE id = {}",
+    "id = CONNECTION_ID()",
+    "KILL QUERY {}",
+)
+_POSTGRES = (
+    "SELECT extract(epoch FROM backend_start), client_port FROM pg_stat_activity WHERE pid = {}",
+    "pid = pg_backend_pid()",
+    # Not the driver's cancel(), which holds the GIL for as long as the server keeps silent.
+    "SELECT pg_cancel_backend({})",
+)
 
 
 class Session:
@@ -70,22 +78,35 @@ class KeptSession(Session):
     """Keeps its connection between queries, for hooks that do no more than run a cursor."""
 
     HOOKS = ("PostgresHook", "MySqlHook")
-    _cancel_sql: str | None = None
+    #: What finds this session on the server, what that said at the start, and what stops its query.
+    _cancelling: tuple[str, list[Any], str] | None = None
 
     def query(self, query: Query) -> Result:
-        is_lone_select = bool(_LONE_SELECT.fullmatch(query.sql))
         try:
             if self._connection is None:
                 self._connect()
             if self.abandoned:
                 raise PassingFault("connecting took too long")
-            return streaming.execute(query, self._connection, is_lone_select)
+            with self._read_only() if query.read_only else nullcontext():
+                return streaming.execute(query, self._connection)
         except Exception as error:
             if errors.verdict(error) is not False:
                 self.disconnect()
             raise
         finally:
-            if self.abandoned or not is_lone_select or _CHANGES_SESSION.search(query.sql):
+            if self.abandoned or query.traits.changes_session:
+                self.disconnect()
+
+    @contextmanager
+    def _read_only(self) -> Iterator[None]:
+        """For one transaction only, since a pooler would pass a setting of the session on to others."""
+        _rows(self._connection, "START TRANSACTION READ ONLY")
+        try:
+            yield
+        finally:
+            try:
+                _rows(self._connection, "ROLLBACK")
+            except Exception:
                 self.disconnect()
 
     def _connect(self) -> None:
@@ -95,16 +116,28 @@ class KeptSession(Session):
         if hasattr(connection, "prepare_threshold"):
             connection.prepare_threshold = None  # psycopg's prepared statements break behind PgBouncer
         if hook.conn_type == "mysql":
-            [row] = streaming.execute(Query("SELECT CONNECTION_ID()"), connection, True).rows
-            self._cancel_sql = f"KILL QUERY {int(first_cell(row))}"
+            number, server = first_cell(_rows(connection, "SELECT CONNECTION_ID()")[0]), _MYSQL
         else:
-            # Not the driver's cancel(), which holds the GIL for as long as the server keeps silent.
-            self._cancel_sql = (
-                "SELECT pg_cancel_backend(pid) FROM pg_stat_activity "
-                f"WHERE pid = {int(connection.info.backend_pid)} AND usename = session_user"
-            )
+            number, server = connection.info.backend_pid, _POSTGRES
+        find, is_this_one, stop = (sql.format(int(number)) for sql in server)
+        self._cancelling = None
+        try:
+            # A pooler makes the number up, and a session that has it by chance is somebody else's.
+            if as_it_is := _rows(connection, f"{find} AND {is_this_one}"):
+                self._cancelling = find, as_it_is, stop
+        except Exception as error:  # not every server that speaks the protocol has these tables
+            if errors.verdict(error):
+                raise
 
     def cancel(self) -> None:
-        if self._connection is not None and self._cancel_sql is not None:
-            with closing(self._new_hook().get_conn()) as other, closing(other.cursor()) as cursor:
-                cursor.execute(self._cancel_sql)
+        if self._connection is None or self._cancelling is None:
+            return
+        find, as_it_was, stop = self._cancelling
+        with closing(self._new_hook().get_conn()) as other:
+            # A balancer may have led this connection to another server, where the number is a stranger's.
+            if _rows(other, find) == as_it_was:
+                _rows(other, stop)
+
+
+def _rows(connection: Any, sql: str) -> list[Any]:
+    return streaming.execute(Query(sql), connection).rows

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import sys
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -11,10 +10,11 @@ from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from airflow_deferral_provider.sources._database import errors
+from airflow_deferral_provider.sources._database.traits import Traits
+from airflow_deferral_provider.sources._rows import cells
 
-CHUNK = 1000
-#: Words with which a query that begins like a SELECT may write, and so cannot go in a cursor.
-_WRITES = re.compile(r"\b(insert|update|delete|merge|into)\b", re.IGNORECASE)
+#: The rows of the first fetch, the most of any other, and about the most bytes.
+FIRST_CHUNK, CHUNK, CHUNK_BYTES = 10, 1000, 4 * 1024 * 1024
 
 Description = Sequence[Sequence[Any]]
 
@@ -26,6 +26,9 @@ class Query(NamedTuple):
     keep: Callable[[Description, Iterator[Any]], list[Any]] | None = None
     #: A cell that the driver cannot convert comes as text, where it would fail the whole query.
     lenient: bool = False
+    traits: Traits = Traits()
+    #: The server is to refuse it if it writes.
+    read_only: bool = False
 
 
 class Result(NamedTuple):
@@ -49,21 +52,35 @@ def read_executed(query: Query, cursor: Any, convert: Callable[[list[Any]], list
         return Result([], [])
     if query.lenient and type(cursor).__module__ == "sqlite3":
         cursor.connection.text_factory = lambda data: data.decode(errors="surrogateescape")
-    rows = (row for chunk in iter(lambda: cursor.fetchmany(CHUNK) or None, None) for row in convert(chunk))
+    rows = (row for chunk in _chunks(cursor) for row in convert(chunk))
     result = read(query, cursor, rows)
     deque(rows, maxlen=0)
     return result
 
 
-def execute(query: Query, connection: Any, is_lone_select: bool) -> Result:
+def _chunks(cursor: Any) -> Iterator[list[Any]]:
+    size = FIRST_CHUNK
+    while chunk := cursor.fetchmany(size):
+        yield chunk
+        size = _size_after(chunk)
+
+
+def _size_after(chunk: Sequence[Any]) -> int:
+    """How many rows like these to fetch next."""
+    widest = max(len(repr(cells(row))) for row in chunk[:: len(chunk) // FIRST_CHUNK or 1])
+    return max(1, min(CHUNK, CHUNK_BYTES // widest))
+
+
+def execute(query: Query, connection: Any) -> Result:
     """On a connection to PostgreSQL or MySQL, whose usual cursors take in the whole result at once."""
     driver = type(connection).__module__.partition(".")[0]
-    if driver.startswith("psycopg") and query.keep and is_lone_select and not _WRITES.search(query.sql):
+    if driver.startswith("psycopg") and query.keep and query.traits.is_lone_query:
         try:
             return _stream_from_postgres(query, connection)
         except Exception as error:
             # Not every such server has cursors, and an error should quote only the user's text.
-            if driver == "psycopg" or errors.verdict(error) is not False:
+            # But a function may have written before the error came, so its query is not run again.
+            if driver == "psycopg" or query.traits.calls_function or errors.verdict(error) is not False:
                 raise
     with closing(_unbuffered_cursor(connection, driver)) as cursor:
         cursor.execute(query.sql, *_given(query.parameters))
@@ -91,20 +108,21 @@ def _stream_from_postgres(query: Query, connection: Any) -> Result:
             rows = cursor.stream(query.sql, *_given(query.parameters))
         with closing(rows):
             result = read(query, cursor, rows)
-            deque(islice(rows, CHUNK // 2), maxlen=0)  # cancelling the rest costs more than reading a few
+            if hasattr(cursor, "stream"):  # cancelling the rest costs more than reading a few
+                deque(islice(rows, CHUNK // 2), maxlen=0)
             return result
 
 
 def _through_server_cursor(query: Query, cursor: Any) -> Generator[Any, None, None]:
     """For psycopg2, in fewer round trips than its named cursors take."""
-    fetch = f"FETCH {CHUNK} FROM deferral"
+    size = FIRST_CHUNK
     try:
-        cursor.execute(
-            f"BEGIN; DECLARE deferral CURSOR FOR {query.sql}\n; {fetch}", *_given(query.parameters)
-        )
-        while len(chunk := cursor.fetchall()) == CHUNK:
+        first = f"BEGIN; DECLARE deferral CURSOR FOR {query.sql}\n; FETCH {size} FROM deferral"
+        cursor.execute(first, *_given(query.parameters))
+        while len(chunk := cursor.fetchall()) == size:
             yield from chunk
-            cursor.execute(fetch)
+            size = _size_after(chunk)
+            cursor.execute(f"FETCH {size} FROM deferral")
         yield from chunk
     finally:
         with suppress(Exception), closing(cursor.connection.cursor()) as other:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from bisect import bisect_left
 from collections.abc import Collection, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import cached_property
+from typing import NamedTuple
 
 from airflow_deferral_provider._airflow.upstream import TaskStates, Upstream
 
@@ -15,17 +15,38 @@ RUN_STATES = ("queued", "running", "success", "failed")
 _END_OF_TIME = datetime(9000, 1, 1, tzinfo=UTC)
 
 
-class Runs:
-    """:param usual_state: the state of all these runs at the last look, or None if some did not exist."""
+class LastLook(NamedTuple):
+    """What lets the next look do with fewer calls."""
 
-    def __init__(self, upstream: Upstream, dates: Sequence[datetime], usual_state: str | None) -> None:
+    #: The state of all the runs, if all existed.
+    usual_state: str | None = None
+    first_missing: datetime | None = None
+    is_the_only_one_missing: bool = False
+
+
+class Runs:
+    def __init__(self, upstream: Upstream, dates: Sequence[datetime], last: LastLook) -> None:
         self._upstream = upstream
         self.dates = dates
-        self.usual_state = usual_state
+        self.usual_state = last.usual_state
         self._tasks: dict[str, TaskStates] = {}
         self._groups: dict[str, TaskStates | Exception] = {}
+        self._any_in: dict[str, bool] = {}
+        is_still_missing = last.first_missing and not upstream.count_runs([last.first_missing])
+        self._first_missing = last.first_missing if is_still_missing else None
         # Runs are counted before their tasks are read, or one that starts in between would seem to have none.
-        self._count = None if usual_state else upstream.count_runs(dates)
+        self._count: int | None = None
+        if is_still_missing and last.is_the_only_one_missing:
+            self._count = len(dates) - 1
+        elif not last.usual_state:
+            self._count = upstream.count_runs(dates)
+
+    def for_the_next_look(self) -> LastLook:
+        if self.are_all_there:
+            return LastLook(self.usual_state or "running")
+        if self.are_none_there:
+            return LastLook()  # counting them finds that out as cheaply
+        return LastLook(None, self._first_missing, self._count == len(self.dates) - 1)
 
     @property
     def count(self) -> int:
@@ -42,15 +63,26 @@ class Runs:
     def are_none_there(self) -> bool:
         return self._count == 0
 
-    @cached_property
+    @property
+    def are_some_missing(self) -> bool:
+        """False if they have not been counted."""
+        return self._count is not None and self._count < len(self.dates)
+
+    @property
     def first_missing(self) -> datetime | None:
         if self.count == len(self.dates):
             return None
+        dates = self.dates
+        while self._first_missing is None and self.count and len(dates) > 1:
+            earlier, later = dates[: len(dates) // 2], dates[len(dates) // 2 :]
+            dates = earlier if self._upstream.count_runs(earlier) < len(earlier) else later
+        self._first_missing = self._first_missing or dates[0]
+        return self._first_missing
 
-        def has_gap(end: int) -> bool:
-            return self.count == 0 or self._upstream.count_runs(self.dates[: end + 1]) <= end
-
-        return self.dates[bisect_left(range(len(self.dates) - 1), True, key=has_gap)]
+    def has_any_in(self, state: str) -> bool:
+        if state not in self._any_in:
+            self._any_in[state] = bool(self.count and self._upstream.count_runs(self.dates, state))
+        return self._any_in[state]
 
     @cached_property
     def tally(self) -> dict[str, int]:

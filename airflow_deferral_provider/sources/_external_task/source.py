@@ -8,9 +8,8 @@ from typing import Any
 from airflow_deferral_provider._airflow import upstream
 from airflow_deferral_provider.sources import Answer, Condition, LastingFault, Source
 from airflow_deferral_provider.sources._external_task import verdict
-from airflow_deferral_provider.sources._external_task.runs import Runs
+from airflow_deferral_provider.sources._external_task.runs import LastLook, Runs
 
-_MOST_REMEMBERED = 20_000
 _ABSENT = {
     "dag": "the DAG {dag_id} does not exist",
     "file": "the DAG {dag_id} was deleted",
@@ -32,8 +31,8 @@ class ExternalTaskSource(Source):
     max_concurrency = 2
 
     async def open(self) -> None:
-        #: By batch, for runs that all existed: what lets the next look do with one call.
-        self._usual_states: dict[Hashable, str] = {}
+        #: By batch.
+        self._last_looks: dict[Hashable, LastLook] = {}
 
     def batch_key(self, condition: Condition) -> Hashable:
         return condition["dag_id"], *condition["dates"]
@@ -55,7 +54,8 @@ class ExternalTaskSource(Source):
         if self.on_worker and first["check_existence"]:  # noqa: SIM102
             if absent := dag.absence(first["task_ids"], first["group_id"]):
                 return [_absent(first, *absent)]
-        runs = Runs(dag, list(map(datetime.fromisoformat, first["dates"])), self._usual_states.pop(key, None))
+        dates = list(map(datetime.fromisoformat, first["dates"]))
+        runs = Runs(dag, dates, self._last_looks.pop(key, LastLook()))
         runs.read_tasks({name for condition in conditions for name in condition["task_ids"]})
         answers: list[Answer | Exception] = []
         for condition in conditions:
@@ -68,10 +68,7 @@ class ExternalTaskSource(Source):
                 answers.append(
                     absent_group if condition["check_existence"] else LastingFault(absent_group.note)
                 )
-        if len(self._usual_states) >= _MOST_REMEMBERED:
-            self._usual_states.clear()
-        if runs.are_all_there:
-            self._usual_states[key] = runs.usual_state or "running"
+        self._last_looks[key] = runs.for_the_next_look()
         return answers
 
     def _answer(self, dag: upstream.Upstream, runs: Runs, condition: Condition) -> Answer:

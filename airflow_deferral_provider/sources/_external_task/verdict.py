@@ -43,6 +43,14 @@ def on(runs: Runs, condition: Condition, on_worker: bool) -> Verdict:
 
 
 def _on_runs(runs: Runs, condition: Condition) -> Verdict:
+    # While a run is missing, only a state that ends the wait matters, and each state takes calls of its own.
+    endings = [*condition["failed"], *condition["skipped"]]
+    if (
+        runs.are_some_missing
+        and not any(map(runs.has_any_in, endings))
+        and (no_run := _no_run(runs, condition))
+    ):
+        return no_run
     tally, dag_id = runs.tally, condition["dag_id"]
     if len(runs.dates) == 1:
         note = " and ".join(f"{dag_id} {_is(state)}" for state in tally) or f"{dag_id} is being cleared"

@@ -1,9 +1,12 @@
-"""Lists files for an asset watcher, each as ``[time of arrival, file, place]``. Everything here blocks."""
+"""Lists files for an asset watcher, each as the fields of an ``Arrival``. Everything here blocks."""
 
 from __future__ import annotations
 
+import hashlib
 import math
 import os
+import time
+from collections import defaultdict
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache
@@ -13,38 +16,47 @@ from airflow_deferral_provider.sources._file.paths import Walk, fixed_part
 
 
 def look(pattern: str, condition: Condition, walk: Walk) -> Answer:
-    """The answer's details are the names of all places, which tell a folder that has been moved in."""
-    matches, places, root = Matches(condition), set[str](), fixed_part(pattern).rstrip(os.sep)
+    """The answer's details are what a ``FileCursor`` calls a listing."""
+    matches, root, began = Matches(condition), fixed_part(pattern).rstrip(os.sep), time.time()
+    folders: dict[str, set[bytes]] = defaultdict(set)
 
     @cache
-    def was_moved(folder: str) -> bool:
-        # A rename sets only the change time, whereas a new file inside sets the modification time too.
-        status = os.lstat(folder)
-        is_moved = os.path.islink(folder) or status.st_ctime_ns > status.st_mtime_ns
-        if is_moved and status.st_ctime > condition["newer_than"]:
-            return True
-        parent = os.path.dirname(folder)
-        return len(root) <= len(parent) < len(folder) and bool(parent) and was_moved(parent)
-
-    @cache
-    def place_of(folder: str) -> str:
-        # The inode tells a folder from the one that it has replaced. It counts only after a move, because
-        # some file systems deal inodes out afresh at each mount.
-        by_inode = f"{os.stat(folder).st_ino}\0{folder}"
-        places.update((folder, by_inode))
-        return by_inode if was_moved(folder) else folder
+    def names_of(folder: str) -> tuple[str, str]:
+        inode = os.stat(folder).st_ino
+        was_moved = "moved_since" in condition and _was_moved(folder, root, condition["moved_since"])
+        # The inode tells a mount from the bare folder that is left in its place.
+        return _digest(folder, inode).hex(), f"{inode}\0{folder}" if was_moved else folder
 
     for path in walk.expand(pattern, condition["recursive"]):
         for name, status in walk.files_at(path):
             with suppress(FileNotFoundError):  # it has just been taken away
-                # A file that is moved in can keep an old modification time, but not an old change time.
-                arrived = max(status.st_ctime, os.lstat(name).st_ctime)
+                link, (folder, place) = os.lstat(name), names_of(os.path.dirname(name) or os.curdir)
+                changed = max(status.st_ctime_ns, link.st_ctime_ns)
+                mark = file_mark(name, status.st_size, status.st_mtime_ns, status.st_ino, changed)
+                folders[folder].add(mark)
                 file = {"path": name, "size": status.st_size, "last_modified": _readable(status.st_mtime)}
-                matches.add([arrived, file, place_of(os.path.dirname(name) or os.curdir)], name, 0, math.inf)
-    if walk.refusal and not places and not os.access(root or os.sep, os.R_OK | os.X_OK):
+                matches.add([max(status.st_ctime, link.st_ctime), file, place, mark], name, 0, math.inf)
+    if walk.refusal and not folders and not os.access(root or os.sep, os.R_OK | os.X_OK):
         raise walk.refusal
     note = f"it passes over what it cannot read: {walk.refusal}" if walk.refusal else ""
-    return Matches.answer({pattern: matches}, note=note, details=places)
+    return Matches.answer({pattern: matches}, note=note, details=(began, time.time(), dict(folders)))
+
+
+def file_mark(path: str, size: int, modified: int, inode: int, changed: int) -> bytes:
+    """It is stored, and ``FileCursor`` says what it means."""
+    return _digest(path, size, modified, inode) + _digest(path, size, modified, "changed", changed)
+
+
+def _digest(*identity: object) -> bytes:
+    return hashlib.blake2b(ascii(identity).encode(), digest_size=6).digest()
+
+
+def _was_moved(folder: str, root: str, since: float) -> bool:
+    """As cursors of version 2 judged it. A rename sets only the change time, and a new file both times."""
+    status, parent = os.lstat(folder), os.path.dirname(folder)
+    if (os.path.islink(folder) or status.st_ctime_ns > status.st_mtime_ns) and status.st_ctime > since:
+        return True
+    return len(root) <= len(parent) < len(folder) and bool(parent) and _was_moved(parent, root, since)
 
 
 def _readable(modified: float) -> str | None:

@@ -10,14 +10,13 @@ from urllib.parse import urljoin, urlsplit
 
 from airflow_deferral_provider._airflow import hooks
 from airflow_deferral_provider.sources import LastingFault, decode
+from airflow_deferral_provider.sources._http.body import Body
 from airflow_deferral_provider.sources._http.reply import Reply
 
 if TYPE_CHECKING:
     from airflow_deferral_provider.sources import Condition, Source
 
 MAX_BODY_BYTES = 10 * 1024 * 1024
-#: Seconds for which a prepared request is used again.
-REUSE_FOR = 300.0
 #: The most that requests takes in one header.
 _MAX_HEADER_BYTES = 65536
 #: So much of an unwanted body is read, which lets the connection be used again and explains an error.
@@ -42,9 +41,7 @@ class Client:
     def __init__(self, source: Source) -> None:
         self._source = source
         self._tls_contexts: dict[str, ssl.SSLContext] = {}
-        #: All are forgotten together, and with them those that nobody awaits any more.
         self._first_hops: dict[str, Hop] = {}
-        self._forget_at = 0.0
 
     async def open(self) -> None:
         source = self._source
@@ -81,8 +78,6 @@ class Client:
 
     async def send(self, condition: Condition, *, read_body: bool, follow: bool = True) -> Reply:
         """Preparing a request costs twice as much as sending it, so it is used again until it is refused."""
-        if time.monotonic() >= self._forget_at:
-            self._first_hops, self._forget_at = {}, time.monotonic() + REUSE_FOR
         if hop := self._first_hops.get(key := repr(condition)):
             reply = await self._send_from(hop, read_body, follow)
             if reply.status_code not in (401, 403):
@@ -104,7 +99,7 @@ class Client:
         raise LastingFault(f"the server redirected more than {self._requests.max_redirects} times")
 
     async def _exchange(self, hop: Hop, read_body: bool, history: list[Any]) -> Reply:
-        request, body, began = hop.request, bytearray(), time.monotonic()
+        request, body, began = hop.request, Body(self._source), time.monotonic()
         async with self._session.request(
             request.method,
             hop.url,
@@ -115,16 +110,17 @@ class Client:
             allow_redirects=False,
         ) as reply:
             seconds = time.monotonic() - began
+            read_body = read_body and (reply.status < 400 or not self.options.get("check_response", True))
             is_small = (reply.content_length or _SMALL_BODY_BYTES) < _SMALL_BODY_BYTES
             explains = self._source.on_worker and 400 <= reply.status < 500 and reply.status != 404
             if read_body or is_small or explains:
                 async for chunk in reply.content.iter_any():
-                    body += chunk
-                    if not read_body and len(body) >= _SMALL_BODY_BYTES:
+                    await body.add(chunk)
+                    if not read_body and body.size >= _SMALL_BODY_BYTES:
                         break
-                    if len(body) > MAX_BODY_BYTES:
+                    if body.size > MAX_BODY_BYTES:
                         raise LastingFault(f"the response is over the limit of {MAX_BODY_BYTES} bytes")
-        return Reply(request, reply.status, reply.reason or "", reply.headers, bytes(body), seconds, history)
+        return Reply(request, reply.status, reply.reason or "", reply.headers, body, seconds, history)
 
     def first_hop(self, condition: Condition) -> Hop:
         from requests import Request

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import io
 from collections.abc import Sequence
 from datetime import timedelta
 from email.message import Message
 from typing import Any, NamedTuple
+
+from airflow_deferral_provider.sources._http.body import Body
 
 
 class Reply(NamedTuple):
@@ -15,7 +16,7 @@ class Reply(NamedTuple):
     reason: str
     #: aiohttp's, in which a name may repeat.
     headers: Any
-    content: bytes
+    body: Body
     seconds: float
     #: The responses that redirected here.
     history: Sequence[Any]
@@ -37,5 +38,5 @@ class Reply(NamedTuple):
                 cookies["Set-Cookie"] = cookie
             response.cookies.extract_cookies(MockResponse(cookies), MockRequest(self.request))
         response.encoding = get_encoding_from_headers(response.headers)
-        response.raw = io.BytesIO(self.content)
+        response.raw = self.body.opened()
         return response

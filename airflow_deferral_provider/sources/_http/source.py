@@ -28,6 +28,10 @@ _BROKEN_CONNECTION = {"ClientConnectionError", "ClientPayloadError"}
 _MAX_WATCHED_BYTES = 4096
 
 
+class _Refused(LastingFault):
+    """The server has turned the request down."""
+
+
 class HttpSource(Source):
     """
     Condition: ``{"method", "endpoint", "request_params", "headers", "request_kwargs", "not_yet_codes",
@@ -47,7 +51,19 @@ class HttpSource(Source):
         words = re.findall("[a-z]+", condition["endpoint"].partition("?")[0].lower())
         return next((word for word in words if word not in ("api", "v")), None)
 
+    @classmethod
+    def has_effect(cls, condition: Condition) -> bool:
+        return condition["method"] not in ("GET", "HEAD")
+
     async def check(self, condition: Condition) -> Answer:
+        try:
+            return await self._check(condition)
+        except LastingFault as fault:
+            if self.on_worker or not self.has_effect(condition) or isinstance(fault, _Refused):
+                raise
+            return Answer.failed(str(fault))  # the server may have acted, so no worker is to ask again
+
+    async def _check(self, condition: Condition) -> Answer:
         reply = await self._client.send(condition, read_body=condition["read_body"])
         status, until = f"{reply.status_code}:{reply.reason}", retry_after(reply, self.current_time())
         if reply.status_code >= 400 and self._client.options.get("check_response", True):
@@ -58,8 +74,16 @@ class HttpSource(Source):
             missing = status.startswith(tuple(condition["outage_codes"]))
             if missing or status.startswith(("5", "408", "429")):
                 raise PassingFault(describe(reply), until, missing=missing)
-            raise LastingFault(self._refusal(reply.response()))
-        return await self.in_thread(self._conclude, condition, reply, until, asks_airflow=False)
+            raise _Refused(self._refusal(reply.response()))
+
+        def conclude() -> Answer:
+            with reply.body.turn():
+                return self._conclude(condition, reply, until)
+
+        try:
+            return await self.in_thread(conclude, asks_airflow=False)
+        finally:
+            await reply.body.close()
 
     async def send_once(self, request: Condition) -> Answer:
         """Follows no redirect. The details are the response, if there was one."""
@@ -102,7 +126,7 @@ class HttpSource(Source):
         digest = hashlib.sha256(repr(versions).encode() + response.content).hexdigest()[:16]
         fields = {"fingerprint": digest, "until": until, "details": response if self.on_worker else None}
         if condition.get("return_body"):
-            return Answer.found(body, storable=False, **fields)
+            return Answer.found(body if self.on_worker else None, storable=False, **fields)
         shown = _content(response) if self.on_worker and condition["read_body"] else None
         return Answer.found({"status_code": response.status_code}, shown=shown, **fields)
 
@@ -143,7 +167,8 @@ def describe(response: Any) -> str:
 def json_body(response: Any) -> Any:
     """None if the body is empty, as in a bare 202."""
     try:
-        return response.json() if response.content.strip() else None
+        # The hook is Python code, which lets the event loop's thread run during a long parse.
+        return response.json(object_hook=lambda each: each) if response.content.strip() else None
     except ValueError:
         kind = response.headers.get("content-type", "of no type")
         raise LastingFault(f"{describe(response)} with a body that is not JSON ({kind:.100})") from None

@@ -4,9 +4,8 @@ import asyncio
 import glob
 import posixpath
 import threading
-import time
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from airflow_deferral_provider.sources import (
     Answer,
@@ -20,18 +19,10 @@ from airflow_deferral_provider.sources._object_storage.listing import Listing, f
 
 T = TypeVar("T")
 
-#: In seconds: how often it forgets which listings do not pay, and when a look counts as slow.
-RELEARN_AFTER, SLOW = 900.0, 1.0
+#: The seconds after which a look counts as slow.
+SLOW = 1.0
 #: In their URLs the host is not part of the path.
 _HOSTED_SCHEMES = ("file", "local", "sftp", "ssh", "ftp", "hdfs")
-
-
-class _Learnt(NamedTuple):
-    until: float
-    #: Each (host, path) for which a listing has failed, not paid, or not been enough.
-    alone: set[tuple[str, str]]
-    #: The folders whose last listing was not empty.
-    folders: set[str]
 
 
 class ObjectStorageSource(Source):
@@ -44,7 +35,14 @@ class ObjectStorageSource(Source):
         self._filesystem: Any = None
         self._buckets_seen: set[str] = set()
         self._is_hosted = self.options["scheme"] in _HOSTED_SCHEMES
-        self._last_learnt = _Learnt(0.0, set(), set())
+        #: Each (host, path) for which a listing has failed, not paid, or not been enough.
+        self._alone: set[tuple[str, str]] = set()
+        #: The folders whose last listing was not empty.
+        self._folders: set[str] = set()
+
+    async def close(self) -> None:
+        # A file system has no close(). It disconnects when it is dropped, and that blocks.
+        await self.in_thread(setattr, self, "_filesystem", None, asks_airflow=False)
 
     @classmethod
     def lane(cls, condition: Condition) -> Hashable:
@@ -53,7 +51,7 @@ class ObjectStorageSource(Source):
     def batch_key(self, condition: Condition) -> Hashable | None:
         if self._is_hosted and not glob.has_magic(condition["path"]):
             return None  # a server may hide a file from listings, and charges nothing for a question
-        if (condition["host"], condition["path"]) in self._learnt().alone:
+        if (condition["host"], condition["path"]) in self._alone:
             return None
         return None if (folder := folder_of(condition["path"])) is None else (condition["host"], folder)
 
@@ -88,12 +86,7 @@ class ObjectStorageSource(Source):
             alarm.cancel()
 
     def _leave_alone(self, conditions: Sequence[Condition]) -> None:
-        self._learnt().alone.update((each["host"], each["path"]) for each in conditions)
-
-    def _learnt(self) -> _Learnt:
-        if time.monotonic() >= self._last_learnt.until:
-            self._last_learnt = _Learnt(time.monotonic() + RELEARN_AFTER, set(), set())
-        return self._last_learnt
+        self._alone.update((each["host"], each["path"]) for each in conditions)
 
     async def check(self, condition: Condition) -> Answer:
         return await self._in_thread(self._look, condition)
@@ -119,7 +112,7 @@ class ObjectStorageSource(Source):
     def _answer_from_listing(self, conditions: Sequence[Condition]) -> tuple[list[Any], bool]:
         """An answer or error for each condition, or None if it needs its own look; and whether that paid."""
         filesystem, patterns = self._connect(), [self._pattern(condition) for condition in conditions]
-        folder, known = patterns[0].rpartition("/")[0] or "/", self._last_learnt.folders
+        folder, known = patterns[0].rpartition("/")[0] or "/", self._folders
         listing = Listing(filesystem, folder, was_there=folder in known)
         (known.discard if listing.is_empty else known.add)(folder)
         self._require_bucket(filesystem, conditions[0]["host"])  # or each condition would ask in turn

@@ -15,6 +15,8 @@ MAX_VALUE_BYTES = 1024 * 1024
 #: Keys in one round trip. redis-py builds and parses a pipeline without yielding to the loop.
 _BATCH = 500
 _FEW = 20
+#: Values in one round trip, each of which may be of the greatest size.
+_VALUES = 16
 _TLS_OPTIONS = ("ssl", "ssl_cert_reqs", "ssl_ca_certs", "ssl_keyfile", "ssl_certfile", "ssl_check_hostname")
 _PASSING_REPLIES = ("BUSY", "CLUSTERDOWN", "LOADING", "MASTERDOWN", "TRYAGAIN", "OOM")
 
@@ -63,6 +65,24 @@ class RedisSource(Source):
             return False
 
     async def _read(self, conditions: Sequence[Condition]) -> list[Answer | Exception]:
+        if len(conditions) <= _VALUES:
+            return await self._read_at_once(conditions)
+        results = await self._read_at_once([{**condition, "read_value": False} for condition in conditions])
+        with_value = [
+            index
+            for index, result in enumerate(results)
+            if conditions[index]["read_value"] and isinstance(result, Answer) and result.state == "found"
+        ]
+        for start in range(0, len(with_value), _VALUES):
+            indexes = with_value[start : start + _VALUES]
+            values = await self._read_at_once([conditions[index] for index in indexes])
+            for index, result in zip(indexes, values, strict=True):
+                results[index] = (
+                    result if self.on_worker or isinstance(result, Exception) else result.trimmed()
+                )
+        return results
+
+    async def _read_at_once(self, conditions: Sequence[Condition]) -> list[Answer | Exception]:
         # Not a transaction: one key's error must not fail the others, nor keys span a cluster's slots.
         pipeline = self._client.pipeline(transaction=False)
         for condition in conditions:

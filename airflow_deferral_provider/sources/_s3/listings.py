@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import bisect
+import math
 import re
 from collections import defaultdict
 from typing import Any, NamedTuple
@@ -16,8 +17,7 @@ from airflow_deferral_provider.sources._s3.targets import Sighting, Target, fold
 LIST_PRICE = 12.5
 #: A range may lose one page, and one more for each hundred keys up to this, before listing it stops.
 MAX_PROBE_PAGES = 5
-#: How long keys are left to HEAD after listing them did not pay or was refused, or after it broke.
-RELEARN_AFTER = 900.0
+#: How long keys are left to HEAD after their listing broke. One that did not pay is left to the next source.
 RETRY_AFTER = 60.0
 #: Servers differ on what "//", "." and ".." mean, so only HEAD can speak for such keys.
 _AMBIGUOUS_PATH = re.compile(r"/\.{0,2}/")
@@ -49,10 +49,8 @@ class Listings:
         until = self._alone.get((bucket, key))
         return until > self._now() if until else is_directory_bucket(bucket)
 
-    def _leave_alone(self, bucket: str, keys: list[str], seconds: float = RELEARN_AFTER) -> None:
-        now = self._now()
-        self._alone = {name: until for name, until in self._alone.items() if until > now}
-        self._alone.update(dict.fromkeys(((bucket, key) for key in keys), now + seconds))
+    def _leave_alone(self, bucket: str, keys: list[str], seconds: float = math.inf) -> None:
+        self._alone.update(dict.fromkeys(((bucket, key) for key in keys), self._now() + seconds))
 
     async def sight_keys(self, bucket: str, keys: set[str]) -> dict[str, Sighting]:
         """Learn of those exact keys that are cheaper to list."""

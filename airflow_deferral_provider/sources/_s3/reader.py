@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import math
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -14,8 +13,6 @@ from airflow_deferral_provider.sources._s3.targets import Sighting, Target, fold
 
 if TYPE_CHECKING:
     from airflow_deferral_provider.sources import Source
-
-_BUCKET_CHECK_INTERVAL = 300.0
 
 
 def is_directory_bucket(bucket: str) -> bool:
@@ -32,18 +29,16 @@ class Reader:
         self.source = source
         self.client = client
         self._payer = {"RequestPayer": "requester"} if requester_pays else {}
-        #: When each bucket was last known to exist.
-        self._bucket_seen: dict[str, float] = {}
+        self._existing_buckets: set[str] = set()
         self._bucket_lock = asyncio.Lock()
         self._repeats = Repeats(client)
-        self._now = asyncio.get_running_loop().time
 
     async def list_page(self, bucket: str, prefix: str, **cursor: str) -> dict[str, Any]:
         return await self._call("list_objects_v2", Bucket=bucket, Prefix=prefix, **cursor, **self._payer)
 
     async def head(self, bucket: str, key: str) -> Sighting:
         try:
-            if not (entry := await self._head(bucket, key)) and not self._is_known(bucket):
+            if not (entry := await self._head(bucket, key)) and bucket not in self._existing_buckets:
                 await self._require_bucket(bucket)
         except Exception as error:
             return error.with_traceback(None)
@@ -98,13 +93,10 @@ class Reader:
             raise
         return {**reply, "Key": key, "Size": reply["ContentLength"]}
 
-    def _is_known(self, bucket: str) -> bool:
-        return self._now() < self._bucket_seen.get(bucket, -math.inf) + _BUCKET_CHECK_INTERVAL
-
     async def _require_bucket(self, bucket: str) -> None:
         """HEAD gives the same bare 404 for a missing bucket as for a missing key."""
         async with self._bucket_lock:
-            if self._is_known(bucket):
+            if bucket in self._existing_buckets:
                 return
             try:
                 await self._call("head_bucket", Bucket=bucket)
@@ -113,7 +105,7 @@ class Reader:
                     raise LastingFault(f"the bucket {bucket!r} does not exist") from None
                 if errors.is_passing(error) or not errors.status(error):
                     raise
-                self._bucket_seen[bucket] = self._now()  # refused, so it is there
+                self._existing_buckets.add(bucket)  # refused, so it is there
 
     async def _call(self, operation: str, **arguments: Any) -> dict[str, Any]:
         try:
@@ -128,5 +120,5 @@ class Reader:
                     "moto.server.ThreadedMotoServer instead, and set AWS_ENDPOINT_URL to its address."
                 ) from None
             raise
-        self._bucket_seen[arguments["Bucket"]] = self._now()
+        self._existing_buckets.add(arguments["Bucket"])
         return reply

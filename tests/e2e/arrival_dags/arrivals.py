@@ -9,7 +9,7 @@ from airflow_deferral_provider.sensors import CheckSensor, HttpSensor, ObjectSto
 from airflow_deferral_provider.triggers import NewAuditRowTrigger, NewFileTrigger, NewS3ObjectTrigger
 
 TRIGGERS = {
-    "files": NewFileTrigger(filepath="*.csv", poke_interval=1),
+    "files": NewFileTrigger(quiet_period=0.5, filepath="*.csv", poke_interval=1),
     "objects": NewS3ObjectTrigger(bucket_key="s3://landing/new/*.csv", poke_interval=1),
     "rows": NewAuditRowTrigger(conn_id="warehouse", audit_table="loads", time_column="at", poke_interval=1),
 }

@@ -2,7 +2,7 @@ from airflow import DAG
 
 from airflow_deferral_provider.operators import HttpJobOperator
 
-for name in ("finishes", "cleared", "marked", "moved"):
+for name in ("finishes", "cleared", "marked", "moved", "killed"):
     with DAG(name, schedule=None):
         HttpJobOperator(
             task_id="job",
@@ -11,5 +11,7 @@ for name in ("finishes", "cleared", "marked", "moved"):
             cancel_endpoint="jobs/{job_id}/cancel",
             success_when="state == 'done'",
             poke_interval=1,
-            deferrable=True,
+            deferrable=name != "killed",
+            retries=int(name == "killed"),
+            retry_delay=1,
         )

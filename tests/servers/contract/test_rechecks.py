@@ -29,7 +29,7 @@ def uses_our_trigger(run):
 def test_a_trigger_without_the_connection_hands_over_to_workers_and_takes_over_again(
     backend, monkeypatch, logs, no_metadata_database, wall_clock
 ):
-    run = defer(backend.sensor(timeout=3600))
+    run = defer(backend.sensor(timeout=1800))
     with monkeypatch.context() as triggerer:
         triggerer.delenv(f"AIRFLOW_CONN_CONN_{backend.name.upper()}")
         event = run.run_trigger()
@@ -46,7 +46,7 @@ def test_a_trigger_without_the_connection_hands_over_to_workers_and_takes_over_a
         return await event
 
     assert run.resume(asyncio.run(answer_and_wait_for_the_recheck())).state == "deferred"
-    assert seconds_to_recheck(run) == 3540
+    assert seconds_to_recheck(run) == 1740
 
 
 @on(backends.Redis, backends.CopiedJob)
@@ -218,7 +218,7 @@ async def test_a_trigger_that_crashes_asks_for_a_worker():
 
 @on(backends.File)
 def test_without_a_live_triggerer_workers_poke_every_minute_until_one_reports(backend, logs):
-    run = SensorRun(backend.sensor(deferrable=True, timeout=3600))
+    run = SensorRun(backend.sensor(deferrable=True, timeout=1800))
     run.triggerer_alive = False
     for step in (run.start, run.resume_without_event):
         assert step().pause.timeout.total_seconds() == pytest.approx(70, abs=5)
@@ -227,7 +227,7 @@ def test_without_a_live_triggerer_workers_poke_every_minute_until_one_reports(ba
     assert "airflow triggerer" in warning
     run.triggerer_alive = True
     run.resume({"version": 1, "status": "recheck", "error": None, "outage_since": None})
-    assert seconds_to_recheck(run) == 3600
+    assert seconds_to_recheck(run) == 1800
 
 
 @on(backends.S3)

@@ -1,13 +1,20 @@
 """What a subclass or a test replaces is honoured, or refused with the cure. It is never ignored."""
 
 import functools
+import pkgutil
 from unittest import mock
 
 import pytest
 
-from airflow_deferral_provider._airflow.sdk import PokeReturnValue
+from airflow_deferral_provider._airflow.sdk import BaseSensorOperator, PokeReturnValue
 from airflow_deferral_provider.cli._audit.modes import mode_of
-from airflow_deferral_provider.sensors import BaseDeferrableSensor, FileSensor, S3KeySensor, SqlSensor
+from airflow_deferral_provider.sensors import (
+    BaseDeferrableSensor,
+    FileSensor,
+    RedisKeySensor,
+    S3KeySensor,
+    SqlSensor,
+)
 from airflow_deferral_provider.testing import FakeClock, SensorRun, run_sensor
 from tests import backends
 from tests.support import defer, fails, make, on, succeeds
@@ -151,3 +158,46 @@ def test_a_poke_may_change_the_interval_and_keep_a_request_timeout_of_its_own(ba
 
     run = run_sensor(make(Adaptive, **backend.arguments, soft_fail=True), clock=FakeClock())
     assert (run.state, pokes) == ("skipped", [0.1, 30, 30])
+
+
+@on(backends.File)
+def test_poke_mode_only_is_honoured(backend):
+    @pkgutil.resolve_name(f"{BaseSensorOperator.__module__}:poke_mode_only")
+    class Counting(FileSensor):
+        pass
+
+    sensor = make(Counting, **backend.arguments, deferrable=True)
+    run = run_sensor(sensor, on_wait=backend.arrive)
+    assert (run.state, run.worker_runs, mode_of(sensor)) == ("success", 1, "poke")
+
+
+@on(backends.File)
+def test_an_execute_complete_for_the_official_trigger_is_called_only_at_the_end(backend):
+    class Publishing(FileSensor):
+        def execute_complete(self, context, event=None):
+            return "published"
+
+    run = defer(make(Publishing, **backend.arguments))
+    assert run.resume_without_event().state == "deferred"
+    backend.arrive()
+    assert run.finish().value == "published"
+
+
+@on(backends.File)
+def test_a_poke_takes_a_session_and_equals_true(backend):
+    backend.arrive()
+    assert backend.sensor().poke({}, session=object()) == True  # noqa: E712
+
+
+def test_the_s3_sensor_names_its_hooks_class():
+    assert S3KeySensor.aws_hook_class.__name__ == "S3Hook"
+
+
+@on(backends.Redis)
+def test_a_condition_may_have_a_key_like_the_one_that_tags_a_type(backend):
+    class Querying(RedisKeySensor):
+        def condition(self):
+            return super().condition() | {"f": {"$type": "string"}, "g": {"$type": "date", "value": "x"}}
+
+    run = run_sensor(make(Querying, **backend.arguments, deferrable=True), on_wait=backend.arrive)
+    assert (run.state, run.events[0]["status"]) == ("success", "found")

@@ -224,3 +224,60 @@ def test_a_subclasses_poke_runs_before_the_submit_and_a_finished_job_is_not_canc
 def test_a_triggerer_that_would_misread_the_result_is_made_to_refuse_the_job(backend, api):
     """Release 0.1.0 knows no such argument, so workers poke until it has been upgraded."""
     assert defer(job(backend, cancel_endpoint=None)).triggers[0][1]["cancel"] == {}
+
+
+class Store(dict):
+    """The task state store of Airflow 3.3. tests/e2e uses the real one."""
+
+    set = dict.__setitem__
+    delete = dict.__delitem__
+
+
+def a_try(backend, store, number, max_tries=3):
+    run = SensorRun(job(backend, deferrable=True), context={"task_state_store": store})
+    run.ti.try_number, run.ti.max_tries = number, max_tries
+    return run.start()
+
+
+def test_a_retry_takes_up_the_job_of_a_worker_that_was_killed(backend, api):
+    a_try(backend, store := Store(), 1)
+    retry = a_try(backend, store, 2)
+    api.set_state("done")
+    assert (retry.finish().state, retry.xcoms["job_id"], api.posts()) == ("success", "a/b?", ["/jobs"])
+    assert store == {}
+
+
+@pytest.mark.parametrize("before", ["failed", "cancelled", "cleared"])
+def test_otherwise_a_later_try_submits_a_new_job(backend, api, before):
+    first = a_try(backend, store := Store(), 1)
+    if before != "cleared":
+        api.set_state("error") if before == "failed" else api.reply("/jobs/a/b?", 403)
+        assert first.finish().state == "failed"
+    a_try(backend, store, 2, max_tries=4 if before == "cleared" else 3)
+    assert api.posts().count("/jobs") == 2
+
+
+def test_a_retry_submits_nothing_if_the_worker_was_killed_during_the_submit(backend, api):
+    store, at_the_kill, accept = Store(), Store(), api.handlers["/jobs"]
+    api.handlers["/jobs"] = lambda request: at_the_kill.update(store) or accept(request)
+    a_try(backend, store, 1)
+    assert isinstance(a_try(backend, at_the_kill, 2).error, AirflowFailException)
+    assert api.posts() == ["/jobs"]
+
+
+@pytest.mark.parametrize("has_own_poke", [False, True])
+@pytest.mark.parametrize("is_same_server", [False, True])
+async def test_a_cleared_task_cancels_on_the_workers_server_whoever_pokes(
+    backend, api, has_own_poke, is_same_server, monkeypatch
+):
+    class Own(HttpJobOperator):
+        def poke(self, context):
+            return super().poke(context)
+
+    sensor = job(backend)
+    sensor.__class__ = Own if has_own_poke else HttpJobOperator
+    trigger = defer(sensor).trigger()
+    monkeypatch.setattr(triggerer, "is_deferred", lambda ti: False)
+    backend.redefine(**{} if is_same_server else {"port": api.port})
+    await trigger.on_kill()
+    assert api.posts() == ["/jobs"] + ["/jobs/a%2Fb%3F/cancel"] * is_same_server

@@ -1,6 +1,7 @@
 """Waits on one connection do not starve each other. Progress is counted in checks, and not in seconds."""
 
 import asyncio
+import itertools
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -63,9 +64,13 @@ async def test_a_throttled_endpoint_slows_only_its_own_waits(backend, status):
     stuck = [watch_at_once(sensor) for sensor in busy]
     event = watch_at_once(backend.sensor(endpoint="api/v1/ready"))
     [group] = await until_there(lambda: list(Watcher.current().groups.values()))
-    limits = await until_there(lambda: group.backend._runner and group.backend._runner._throttles._limits)
+    limits = await until_there(
+        lambda: group.backend._runner and group.backend._runner.limits.throttles._limits
+    )
     await until(
-        lambda: any(limit._lowered_to < 5 for limit in group.backend._runner._throttles._limits.values())
+        lambda: any(
+            limit._lowered_to < 5 for limit in group.backend._runner.limits.throttles._limits.values()
+        )
     )
     busy_before, ready_before = requests("/api/v1/busy"), requests("/api/v1/ready")
     await until(lambda: requests("/api/v1/ready") >= ready_before + 10)
@@ -97,8 +102,13 @@ class Gate(Source):
 
 
 @pytest.fixture
-async def gate(configure):
+async def gate(configure, monkeypatch):
     configure(request_timeout=0.05)
+    times = itertools.count()  # each check begins a second after the one before
+    monkeypatch.setattr(
+        "airflow_deferral_provider._runtime.runner.Check",
+        lambda *given: hung_calls.Check(*given[:2], next(times)),
+    )
     runner = one_off.runner_for(Gate, None, {})
     runner.source.calls, runner.source.opened = [], threading.Event()
     yield runner
@@ -106,29 +116,26 @@ async def gate(configure):
     await runner.close()
 
 
-async def test_retries_of_a_hung_call_take_ever_fewer_threads_and_go_on_once_it_returns(gate, monkeypatch):
-    gate.source.closed, times = ["hung"], iter(range(10**6))
-    monkeypatch.setattr(
-        "airflow_deferral_provider._runtime.runner.Check",
-        lambda *given: hung_calls.Check(*given[:2], next(times)),
-    )
+async def test_retries_of_a_hung_call_take_ever_fewer_threads_and_go_on_once_it_returns(gate):
+    gate.source.closed = ["hung"]
     for _ in range(200):
         [outcome] = await gate.check([{"name": "hung"}])
         assert isinstance(outcome, PassingFault)
     await until(lambda: len(gate.source.calls) == len([0, 1, 3, 9, 27, 81]))
     gate.source.opened.set()
-    await until(lambda: not gate._hung._calls)
-    gate._time_limit = TimeLimit(60)
+    await until(lambda: not gate.limits.hung._calls)
+    gate.limits.time = TimeLimit(60)
     assert await gate.check([{"name": "hung"}]) == [Answer.found("hung")]
 
 
 async def test_hung_calls_leave_their_neighbours_threads_and_have_a_limit(gate):
     gate.source.closed = names = [str(n) for n in range(hung_calls.MAX_HUNG)]
     await asyncio.gather(*(gate.check([{"name": name}], "bad") for name in names))
-    gate._time_limit = TimeLimit(60)
+    gate.limits.time = TimeLimit(60)
     assert await gate.check([{"name": "fine"}], "good") == [Answer.found("fine")]
-    [refusal] = await gate.check([{"name": "one more"}], "bad")
-    assert "no more are started" in str(refusal)
+    *refusals, retry = [await gate.check([{"name": "one more"}], "bad") for _ in range(65, 3 * 63 + 1)]
+    assert all("no more are started" in str(refusal) for refusal in refusals)
+    assert retry == [Answer.found("one more")]
 
 
 async def test_calls_beyond_the_number_of_threads_wait_for_one(gate):
@@ -172,7 +179,7 @@ async def test_a_walk_stops_when_nobody_awaits_it(backend, configure):
     await runner.open()
     [outcome] = await runner.check([condition])
     assert "request_timeout" in str(outcome)
-    await until(lambda: not runner._hung._calls)
+    await until(lambda: not runner.limits.hung._calls)
     await runner.close()
 
 

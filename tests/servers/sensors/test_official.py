@@ -13,6 +13,7 @@ from airflow_deferral_provider._airflow.sdk import (
     AirflowSkipException,
     BaseSensorOperator,
 )
+from airflow_deferral_provider.testing import FakeDag, run_sensor
 from tests import backends
 from tests.support import make
 from tests.versions import AIRFLOW, STANDARD
@@ -162,3 +163,46 @@ def test_the_official_public_attributes_are_there_with_their_values(name):
     assert {key: getattr(ours, key, "missing") for key in public} == {
         key: getattr(theirs, key) for key in public
     }
+
+
+def overridable(name):
+    """The methods and properties of an official sensor, less those that test_subclasses.py covers."""
+    owners = [cls for cls in official(name).__mro__ if cls not in BaseSensorOperator.__mro__]
+    members = {key for cls in owners for key, item in vars(cls).items() if hasattr(item, "__get__")}
+    covered = {"poke", "execute", "execute_complete", "poll_interval"}
+    return sorted(
+        {key for key in members if not key.startswith("__")} - covered | {"_get_next_poke_interval"}
+    )
+
+
+ON_A_BACKEND = {
+    "HttpSensor": backends.Http,
+    "S3KeySensor": backends.Minio,
+    "SqlSensor": backends.SqliteSql,
+    "DateTimeSensor": backends.Clock,
+    "FileSensor": backends.File,
+    "RedisKeySensor": backends.Redis,
+}
+WITHOUT_ONE = {
+    "ExternalTaskSensor": {"external_dag_id": "ingest", "execution_date_fn": lambda date: date},
+    "TimeSensor": {"target_time": time(0)},
+    "TimeDeltaSensor": {"delta": 1},
+}
+
+
+@pytest.mark.parametrize("name", OFFICIAL)
+def test_whatever_a_subclass_of_the_official_sensor_overrides_is_called_or_refused(name, request):
+    def overriding(*arguments, **options):
+        raise LookupError("the override was called")
+
+    arguments = WITHOUT_ONE.get(name) or ON_A_BACKEND[name](request).arguments
+    for member in overridable(name):
+        is_a_method = inspect.isfunction(inspect.getattr_static(official(name), member))
+        subclass = type(
+            "Own", (getattr(sensors, name),), {member: overriding if is_a_method else property(overriding)}
+        )
+        try:
+            error = run_sensor(make(subclass, **arguments | {"timeout": 0}), upstream=FakeDag("ingest")).error
+        except LookupError as early:
+            error = early
+        assert "the override was called" in str(error) or f"overrides {member} " in str(error), member

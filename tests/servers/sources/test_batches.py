@@ -124,7 +124,10 @@ async def test_throttling_slows_requests_down_and_brings_no_storm_of_heads(backe
         calls = spy_on_s3(shared)
         with backend.proxy.failing("throttle"):
             assert set(gist(await together(shared, conditions))) == {("fault", True)}
-        assert shared._runner._throttles._limits[None]._lowered_to == Settings().max_requests_per_second / 2
+        assert (
+            shared._runner.limits.throttles._limits[None]._lowered_to
+            == Settings().max_requests_per_second / 2
+        )
     assert calls == {"list_objects_v2": 1}
 
 
@@ -309,12 +312,11 @@ async def test_more_audit_waits_than_one_statement_can_hold(backend):
 
 @on(backends.PostgresSql)
 async def test_equal_statements_run_once(backend):
-    backend.execute(f"CREATE SEQUENCE {backend.name}_runs")
-    query = {"sql": f"SELECT nextval('{backend.name}_runs')", "parameters": None}
+    query = {"sql": "SELECT 1 + random()", "parameters": None}
     sensors = [backend.sensor(**query), backend.sensor(**query, fail_on_empty=True)]
     async with opened(backend) as shared:
         outcomes = await together(shared, [sensor.condition() for sensor in sensors])
-    assert [outcome.value for outcome in outcomes] == [1, 1]
+    assert outcomes[0].value == outcomes[1].value >= 1
 
 
 @on(backends.Redis)

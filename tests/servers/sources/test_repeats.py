@@ -7,7 +7,6 @@ import pytest
 from aiohttp import web
 
 from airflow_deferral_provider.sources._http import client as http_client
-from airflow_deferral_provider.sources._s3 import repeats
 from dev.harness.api import Api
 from tests import backends
 from tests.sharing import opened, spy_on_s3, together
@@ -45,15 +44,6 @@ async def test_a_missing_key_is_signed_once_and_seen_when_it_arrives(backend, ke
 
 
 @on(backends.Minio)
-async def test_a_signature_is_not_repeated_for_ever(backend, monkeypatch):
-    monkeypatch.setattr(repeats, "REPEAT_FOR", 0)
-    async with opened(backend) as shared:
-        calls = spy_on_s3(shared)
-        assert [await state(shared, backend) for _ in range(3)] == ["not_yet"] * 3
-    assert calls["head_object"] == 3
-
-
-@on(backends.Minio)
 async def test_a_wait_outlives_the_credentials_that_signed_its_request(backend):
     async with opened(backend) as shared:
         assert [await state(shared, backend) for _ in range(2)] == ["not_yet"] * 2
@@ -64,15 +54,6 @@ async def test_a_wait_outlives_the_credentials_that_signed_its_request(backend):
             assert await state(shared, backend) == "found"
         finally:
             backend.rotate_password(None)
-
-
-@on(backends.Minio)
-async def test_a_bucket_that_goes_is_noticed(backend):
-    async with opened(backend) as shared:
-        assert [await state(shared, backend) for _ in range(2)] == ["not_yet"] * 2
-        backend.client.delete_bucket(Bucket=backend.name)
-        shared._runner.source._reader._bucket_seen.clear()  # as after five minutes
-        assert "does not exist" in await state(shared, backend)
 
 
 @on(backends.Minio)
@@ -122,10 +103,8 @@ async def test_a_repeat_takes_the_route_of_the_request(backend, stack, certifica
 
 
 @on(backends.Http)
-@pytest.mark.parametrize(("seconds", "preparations"), [(300, 2), (0, 6)])
-async def test_an_http_request_is_prepared_once_in_a_while(backend, monkeypatch, seconds, preparations):
+async def test_an_http_request_is_prepared_once(backend, monkeypatch):
     prepared, first_hop = [], http_client.Client.first_hop
-    monkeypatch.setattr(http_client, "REUSE_FOR", seconds)
     monkeypatch.setattr(
         http_client.Client, "first_hop", lambda *given: prepared.append(1) or first_hop(*given)
     )
@@ -133,7 +112,7 @@ async def test_an_http_request_is_prepared_once_in_a_while(backend, monkeypatch,
         for day in (1, True) * 3:
             assert await state(shared, backend, request_params={"day": day}) == "not_yet"
     assert [each.target for each in backend.server.requests] == ["/ready?day=1", "/ready?day=True"] * 3
-    assert len(prepared) == preparations
+    assert len(prepared) == 2
 
 
 @on(backends.Http)

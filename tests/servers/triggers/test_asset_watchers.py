@@ -15,7 +15,7 @@ from airflow_deferral_provider import triggers
 from airflow_deferral_provider._runtime import arrivals
 from airflow_deferral_provider.triggers.arrivals import ArrivalTrigger
 from tests import backends
-from tests.support import arrivals_in, on, until
+from tests.support import answered, arrivals_in, on, until
 from tests.versions import AIRFLOW
 
 STORES = [backends.Minio, backends.File, backends.PostgresAudit, backends.SqliteAudit, backends.MariaAudit]
@@ -51,7 +51,7 @@ class Scene:
             return triggers.NewAuditRowTrigger(**where, poke_interval=0.1)
         if isinstance(backend, backends.File):
             return triggers.NewFileTrigger(
-                filepath="in", fs_conn_id=arguments["fs_conn_id"], poke_interval=0.1
+                filepath="in", fs_conn_id=arguments["fs_conn_id"], poke_interval=0.1, quiet_period=0.05
             )
         where = {"bucket_key": f"s3://{backend.name}/in/*", "aws_conn_id": arguments["aws_conn_id"]}
         return triggers.NewS3ObjectTrigger(**where, poke_interval=0.1)
@@ -224,11 +224,12 @@ async def test_a_pattern_that_matches_nothing_does_not_hide_the_others(backend, 
     await until(lambda: scene.events == ["new"])
 
 
-async def outlive_lookback(scene, monkeypatch):
+async def outlive_lookback(scene):
     """Starts a watcher for which all that is there now is older than its lookback."""
-    monkeypatch.setattr("airflow_deferral_provider._contract.cursor._STEP", 0.001)
     where = {"filepath": "in", "fs_conn_id": scene.backend.arguments["fs_conn_id"]}
-    scene.trigger = lambda: triggers.NewFileTrigger(**where, poke_interval=0.1, lookback=0.2)
+    scene.trigger = lambda: triggers.NewFileTrigger(
+        **where, poke_interval=0.1, lookback=0.2, quiet_period=0.05
+    )
     too_old_from = time.time() + 0.25
     await until(lambda: time.time() > too_old_from)
     await scene.start()
@@ -259,21 +260,22 @@ async def test_an_old_folder_that_is_renamed_in_fires_each_file_once(
         "ready/deep/d",
     ):
         backend.put(name)
-    await outlive_lookback(scene, monkeypatch)
+    await outlive_lookback(scene)
     if target == "while stopped":
         await scene.stop()
     os.rename(backend.folder / "in/replaced", backend.folder / "retired")
     os.rename(backend.folder / "ready", backend.folder / "in" / target)
+    scene.add(f"{target}/added")
     if target == "while stopped":
         await scene.start()
-    await fired(scene, *"abcd")
+    await fired(scene, *"abcd", "added")
 
 
 @pytest.mark.airflow_3_3
 @on(backends.File)
-async def test_old_files_do_not_fire_when_their_folder_changes(backend, scene, monkeypatch):
+async def test_old_files_do_not_fire_when_their_folder_changes(backend, scene):
     backend.put("in/kept/old")
-    await outlive_lookback(scene, monkeypatch)
+    await outlive_lookback(scene)
     os.utime(backend.folder / "in/kept", (0, 0))  # as rsync does
     scene.add("kept/new")
     await fired(scene, "new")
@@ -281,10 +283,10 @@ async def test_old_files_do_not_fire_when_their_folder_changes(backend, scene, m
 
 @pytest.mark.airflow_3_3
 @on(backends.File)
-async def test_a_new_link_to_an_old_file_fires(backend, scene, monkeypatch):
+async def test_a_new_link_to_an_old_file_fires(backend, scene):
     backend.put("in/there")
     backend.put("archive/old")
-    await outlive_lookback(scene, monkeypatch)
+    await outlive_lookback(scene)
     (backend.folder / "in/link").symlink_to("../archive/old")
     await fired(scene, "link")
 
@@ -336,6 +338,7 @@ async def test_rows_outside_lookback_stay_on_the_server_whatever_its_zone(backen
     backend.execute(
         f"INSERT INTO {table} SELECT n, 'success', now() - interval '62 min' FROM generate_series(1, 20000) n"
     )
+    scene.add("latest", age=5)
     await scene.start()
     scene.add("late", age=3500)
     await until(lambda: scene.events == ["late"])
@@ -350,6 +353,7 @@ async def test_rows_outside_lookback_take_no_memory_where_times_are_text(backend
         f"INSERT INTO {backend.name}_log "
         "SELECT hex(randomblob(5000)), 'success', datetime('now', '-2 hours') FROM c"
     )
+    scene.add("latest", age=5)
     await scene.start()
     tracemalloc.start()
     try:
@@ -358,3 +362,92 @@ async def test_rows_outside_lookback_take_no_memory_where_times_are_text(backend
         assert tracemalloc.get_traced_memory()[1] < 30e6  # of 50 MB
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.airflow_3_3
+@on(backends.File)
+async def test_a_dag_that_changes_its_files_mode_owner_or_links_does_not_start_itself(backend, scene):
+    backend.put("in/old")
+    await outlive_lookback(scene)
+    scene.add("new")
+    await until(lambda: scene.events)
+    for name in ("old", "new"):
+        (path := backend.folder / "in" / name).chmod(0o600)
+        os.chown(path, os.getuid(), os.getgid())
+        os.link(path, backend.folder / f"{name}.done")
+    await fired(scene, "new")
+
+
+@pytest.mark.airflow_3_3
+@on(backends.File)
+async def test_a_file_that_is_being_written_fires_once_without_waiting_for_a_poll(backend, scene, wall_clock):
+    where = {"filepath": "in", "fs_conn_id": backend.arguments["fs_conn_id"]}
+    scene.trigger = lambda: triggers.NewFileTrigger(**where, poke_interval=3600)
+    scene.add("there")
+    await scene.start()
+    for size in (1, 2, 3):
+        backend.put("in/growing", b"x" * size)
+        await until(lambda: [each.payload["size"] for each in listed()] == [size])  # noqa: B023
+    assert scene.events == []
+    await until(lambda: wall_clock.advance(100) or scene.events)
+    assert scene.events == ["growing"]
+
+
+def listed():
+    return [arrival for answer in answered() for arrival in answer.value if arrival.payload]
+
+
+@pytest.mark.airflow_3_3
+@on(backends.File)
+async def test_a_folder_that_is_away_while_a_file_arrives_elsewhere_fires_nothing(backend, scene):
+    for name in "abc":
+        backend.put(f"in/mount/{name}")
+    await outlive_lookback(scene)
+    os.rename(backend.folder / "in/mount", backend.folder / "away")
+    scene.add("other/new")
+    await until(lambda: scene.events)
+    os.rename(backend.folder / "away", backend.folder / "in/mount")
+    await fired(scene, "new")
+
+
+@pytest.mark.airflow_3_3
+@on(backends.SqliteAudit, backends.PostgresAudit, backends.MariaAudit)
+@pytest.mark.parametrize("hours_behind", [5, -9, 24 * 400])
+@pytest.mark.parametrize("has_rows", [True, False])
+async def test_a_time_column_need_not_agree_with_the_triggerers_clock(backend, scene, hours_behind, has_rows):
+    for days in (0, 1, 30) if has_rows else ():
+        scene.add(f"there{days}", age=3600 * (hours_behind + 24 * days) + 60)
+    await scene.start()
+    scene.add("new", age=3600 * hours_behind)
+    await until(lambda: scene.events)
+    scene.add("last", age=3600 * hours_behind)
+    await until(lambda: "last" in scene.events)
+    assert scene.events == ["new", "last"]
+
+
+@pytest.mark.airflow_3_3
+@on(backends.SqliteAudit, backends.PostgresAudit)
+async def test_a_backlog_of_wide_rows_is_not_held_in_memory(backend, scene):
+    backend.execute(f"ALTER TABLE {backend.name}_log ADD report text")
+    if backend.proxy:  # which would hold in this process what has not been read yet
+        backend.redefine(port=backend.server.port)
+    await scene.start()
+    await scene.stop()
+    backend.execute(
+        f"INSERT INTO {backend.name}_log WITH RECURSIVE c(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM c "
+        f"WHERE n < 300) SELECT n, 'success', CURRENT_TIMESTAMP, '{'x' * 200_000}' FROM c"
+    )
+    tracemalloc.start()
+    try:
+        await scene.start()
+        await until(lambda: len(scene.events) == 300)
+        assert tracemalloc.get_traced_memory()[1] < 20e6  # of 60 MB
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.airflow_3_3
+def test_a_queue_reaches_airflow_or_is_refused():
+    with nullcontext() if AIRFLOW >= (3, 4) else pytest.raises(RuntimeError, match=r"needs Airflow 3\.4"):
+        encode = pkgutil.resolve_name("airflow.serialization.encoders:encode_trigger")
+        assert encode(triggers.NewFileTrigger(filepath="in", queue="mounts"))["queue"] == "mounts"

@@ -9,7 +9,10 @@ import pytest
 
 from airflow_deferral_provider import __version__, triggers
 from airflow_deferral_provider._airflow.sdk import TaskDeferred
-from airflow_deferral_provider._contract.cursor import Arrival, Cursor
+from airflow_deferral_provider._contract.cursor import Cursor
+from airflow_deferral_provider._runtime.one_off import look_up
+from airflow_deferral_provider._runtime.secrets import DIGEST_KEY, digest_of
+from airflow_deferral_provider.sources._file.arrivals import file_mark
 from airflow_deferral_provider.testing import SensorRun
 from tests import backends
 from tests.backends import job
@@ -37,6 +40,8 @@ def test_a_stored_wait_and_its_events_resume(wait, request, monkeypatch, wall_cl
     wall_clock.advance(wait["at"] - time.time())
     backend = getattr(backends, wait["backend"])(request)
     sensor = backend.sensor(deferrable=True)
+    if digest := (condition := wait["trigger"][1]["condition"]).get(DIGEST_KEY):  # the server has moved since
+        wait = json.loads(json.dumps(wait).replace(digest, digest_of(look_up(condition["conn_id"]))))
     for event in wait["rechecks"]:
         assert deferred_as_stored(sensor, wait, tmp_path).resume(event).state == "deferred"
     backend.arrive()
@@ -57,16 +62,35 @@ def test_a_stored_job_is_not_submitted_again(wait, request, monkeypatch, wall_cl
     assert {sent.method for sent in backend.server.requests} == {"GET"}
 
 
+def announced(trigger, watcher):
+    arrival = trigger._arrival(watcher["announced"])
+    is_a_file = not isinstance(trigger._new_cursor(), Cursor)
+    return arrival._replace(mark=file_mark("announced", 0, 0, 0, 0)) if is_a_file else arrival
+
+
+def check(cursor, *there):
+    """What is announced in three checks, an hour apart."""
+    new = []
+    for now in (there[0].time + 3600 * hour for hour in range(3)):
+        listing = (now, now, {"folder": {each.mark for each in there}})
+        new += cursor.take([picked for each in there if (picked := cursor.pick(each))], listing, now)
+    return new
+
+
 @pytest.mark.airflow_3_3
 @pytest.mark.parametrize("watcher", [watcher for release in RELEASES for watcher in release["watchers"]])
 def test_a_stored_watcher_finds_its_cursor_and_repeats_nothing(watcher):
     trigger = pkgutil.resolve_name(watcher["trigger"][0])(**watcher["trigger"][1])
     assert trigger._cursor_key == watcher["key"]
-    old = trigger._arrival(watcher["announced"])
-    cursor = Cursor.load(watcher["cursor"])
-    for loaded in cursor, Cursor.load(json.loads(json.dumps(cursor.dump()))):
-        assert loaded.pick(old) is None
-        assert loaded.pick(Arrival(old.time, {"another": 1}))
+    old = announced(trigger, watcher)
+    new = old._replace(payload={"another": 1}, mark=old.mark and file_mark("another", 0, 0, 0, 0))
+    stored = watcher["cursor"]
+    for _ in range(2):  # as the release wrote it, and as this one does
+        (cursor := trigger._new_cursor()).restore(stored)
+        assert [each.payload for each in check(cursor, old, new)] == [new.payload]
+        (cursor := trigger._new_cursor()).restore(stored)
+        assert check(cursor, old) == []
+        stored = json.loads(json.dumps(cursor.dump()))
 
 
 def test_every_trigger_has_a_stored_form():
