@@ -65,7 +65,7 @@ WRONG_HINT = Trouble(
 )
 UNREPEATABLE = Trouble(
     "unrepeatable",
-    "The check may change something, and your own code must see its result",
+    "The check may change something, and a worker must see its result",
     "To wait in the triggerer, use a check that only reads, or leave out your function.",
 )
 UNREAD = Trouble("unread", "What the trigger found could not be read again", "See the error above.")

@@ -16,8 +16,10 @@ from airflow_deferral_provider._runtime.runner import Reported, fault_of
 from airflow_deferral_provider._runtime.secrets import shown
 from airflow_deferral_provider._runtime.worker import WorkerRun
 from airflow_deferral_provider.sources import Answer
+from airflow_deferral_provider.sources._database.traits import traits_of
 
 _ENDINGS = (sdk.AirflowSensorTimeout, sdk.AirflowTaskTimeout, sdk.AirflowFailException)
+_CHANGING_METHODS = ("POST", "PUT", "PATCH", "DELETE")
 _REMEMBERED = (int, float, str, date, list, set, dict, type(None))
 _FORGETS = (
     "The poke has changed the sensor's %s, but while it defers each poke starts from a fresh copy. If it "
@@ -59,6 +61,14 @@ class AdoptedRun(WorkerRun):
     def _awaited(self) -> str:
         """It is first read before a poke, which may put the whole context among the arguments."""
         return _describe(self.sensor)
+
+    def _has_effect(self) -> bool:
+        """As far as the usual arguments of sensors on SQL and HTTP tell."""
+        method, sql = getattr(self.sensor, "method", None), getattr(self.sensor, "sql", None)
+        statements = sql if isinstance(sql, list) else [sql]
+        return str(method).upper() in _CHANGING_METHODS or any(
+            isinstance(each, str) and traits_of(each).writes for each in statements
+        )
 
     def _look(self) -> Look:
         before = _memory_of(self.sensor)
@@ -110,7 +120,9 @@ def _describe(sensor: Any) -> str:
     given = {field: getattr(sensor, field, None) for field in sensor.template_fields}
     with suppress(Exception):
         if function and (by_position := given.pop("op_args", None)):  # a secret is known by its name
-            given["op_args"] = dict(inspect.signature(function).bind_partial(*by_position).arguments)
+            parameters = inspect.signature(function).parameters.values()
+            names = [each.name for each in parameters if each.kind < each.VAR_POSITIONAL]
+            given["op_args"] = dict(zip(names, by_position, strict=False))
         # An object's repr may hold an address that changes, or a secret.
         if plain := {field: value for field, value in given.items() if is_plain(encode(value)) and value}:
             return f"the poke of {name} with {shown(plain)}"

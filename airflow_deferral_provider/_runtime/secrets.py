@@ -26,8 +26,16 @@ _SECRET_VALUE = re.compile(
 )
 #: In a query, a form or JSON.
 _NAME_IN_TEXT = re.compile(r"""(?:^|[?&])([\w-]+)=|"([\w-]+)"\s*:""")
-#: A name and its value in running text, as in ``token=abc`` or ``'token': 'abc'``.
-_NAMED_VALUE = re.compile(r"""(?<![\w-])([\w-]+)(?:=|["']\s*:\s*)(?=("[^"]*"|'[^']*'|[^\s&,;'"]+))""")
+#: A name and its value in running text, as in ``token=abc``, ``'token': 'abc'`` or ``Auth: Token abc``.
+_NAMED_VALUE = re.compile(
+    r"""(?<![\w-])([\w-]+)(?: ?= ?|["']?\s*:\s*)"""
+    r"""(?=("[^"]*"|'[^']*'|(?i:(?:token|api-?key|bearer|basic|digest|oauth) )?[^\s&,;'"]+))"""
+)
+#: What says where a connection string or a URL leads.
+_PLACE = re.compile(
+    r"(?i)(?:^|[\s;])(?:host|server|data source|account_?name|port|dbname|database)=([^\s;]+)"
+    r"|://(?:\S*@)?([^\s/?#;]+)"
+)
 _BARE_CREDENTIAL = re.compile(
     r"(?<=\b[Bb]earer )[\w.~+/=-]{8,}|(?<=\bBasic )(?![a-z]+\b)[\w+/]{8,}=*|\beyJ[\w-]{8,2000}\.eyJ[\w.-]*"
     r"|(?<=://)[^/@:\s]*:[^/@\s]+(?=@)"
@@ -93,7 +101,12 @@ def digest_of(connection: Connection | None) -> str:
     """Changes when a connection is pointed elsewhere. It is stored, so no secret goes into it."""
     if connection is None:
         return ""
-    extra = dict(each for each in connection.extra_dejson.items() if not _holds_a_credential([each], True))
+    extra = {}
+    for name, value in connection.extra_dejson.items():
+        if not _holds_a_credential([(name, value)], True):
+            extra[name] = value
+        elif isinstance(value, str) and (places := _PLACE.findall(value)):
+            extra[name] = ["".join(place) for place in places]
     place = [connection.conn_type, connection.host, connection.port, connection.schema, connection.login]
     return fingerprint([place, extra])
 
@@ -111,7 +124,7 @@ def scrub(message: str, connection: Connection | None) -> str:
                 word = rf"(?<!\w)(?<!-provider\[){re.escape(text)}(?!\w)"
                 message = re.sub(word, f"<{name}>".replace("\\", ""), message)
     # A query may hold a token of any name, and requests quotes one without the URL's beginning.
-    return without_credentials(re.sub(r"(://[^\s?]*\?|\?(?=[^\s'\"?=]+=))[^\s'\"]+", r"\1...", message))
+    return without_credentials(re.sub(r"(/[^\s?/]*\?|\?(?=[^\s'\"?=]+=))[^\s'\"]+", r"\1...", message))
 
 
 def without_credentials(text: str) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import itertools
 import json
 import math
 import traceback
@@ -30,6 +31,7 @@ from airflow_deferral_provider._watcher import Interval, Wait, Watcher
 from airflow_deferral_provider.sources import Answer, Condition, LastingFault, Source
 
 _MAX_TRACEBACK = 4000
+_WAIT_IDS = itertools.count()
 #: Seconds after the shortest deferral by which the first triggerer has nearly always started a trigger.
 _USUAL_START = 20.0
 
@@ -61,7 +63,7 @@ def _group_key(source: type[Source], condition: Condition, timeout: float | None
 class TriggerLoop:
     """There is one for each wait, so it is kept small. Lines go to ``owner.log``, made only if it is used."""
 
-    __slots__ = ("_clock", "_has_taken_over", "_known", "_owner", "_reports")
+    __slots__ = ("_clock", "_has_taken_over", "_known", "_owner", "_reports", "_wait_id")
 
     def __init__(self, owner: Any) -> None:
         #: The ``ConditionTrigger``.
@@ -72,6 +74,7 @@ class TriggerLoop:
         self._reports: Reports | None = None
         #: What was last reported. None while that is what the worker knew.
         self._known: Update | None = None
+        self._wait_id = next(_WAIT_IDS)
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
         owner = self._owner
@@ -111,7 +114,7 @@ class TriggerLoop:
             return watch(source, owner.condition, interval, owner.request_timeout, in_trouble)
         client = source, owner.condition.get("conn_id"), owner.condition.get("options") or {}
         make = partial(effects.SourceOfEffects, *client, owner.request_timeout, workers_digest=owner.digest)
-        its_own = {**owner.condition, effects.WAIT_KEY: id(self)}
+        its_own = {**owner.condition, effects.WAIT_KEY: self._wait_id}
         return Watcher.current().watch(self._group_key(source), make, its_own, interval, in_trouble)
 
     def _group_key(self, source: type[Source]) -> Hashable:
@@ -139,7 +142,7 @@ class TriggerLoop:
                 if event:
                     return event
         if isinstance(shared := self._shared(source), effects.SourceOfEffects):
-            await shared.let_check_end(id(self))  # or what it has claimed would be lost
+            await shared.let_check_end(self._wait_id)  # or what it has claimed would be lost
         for outcome in wait.unheard():
             state, event = self._take(source, state, outcome)
             if event:

@@ -172,8 +172,10 @@ class WorkerRun:
         )
 
     def _rules_now(self) -> Rules:
+        # A team's connection may differ from the triggerer's in its secrets alone, which no digest covers.
+        has_teams = sdk.conf.getboolean("core", "multi_team", fallback=False)
         return self._read_rules()._replace(
-            judged=self.sensor.answer_judge() is not None, awaited=describe(self.sensor)
+            judged=has_teams or self.sensor.answer_judge() is not None, awaited=describe(self.sensor)
         )
 
     def _wait(self, event: events.Event | None) -> Step | Handover:
@@ -200,12 +202,15 @@ class WorkerRun:
     def _mind_effect(self, last: Look) -> Look:
         """What a check with an effect has found cannot be read again, so nothing may be left to confirm."""
         rules = self._rules
-        if rules.mode != "deferred" or last.poke.done or not has_effect(self.sensor):
+        if rules.mode != "deferred" or last.poke.done or not self._has_effect():
             return last
         if last.runs_users_code or rules.judged or rules.quiet_period:
             return last._replace(obstacle=troubles.UNREPEATABLE, runs_users_code=False)
         self._state = self._state._replace(effect_key=self._state.effect_key or effects.new_key())
         return last
+
+    def _has_effect(self) -> bool:
+        return has_effect(self.sensor)
 
     def _look(self) -> Look:
         if not self._own_poke:

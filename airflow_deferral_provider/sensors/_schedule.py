@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta, tzinfo
+from datetime import datetime, timedelta, tzinfo
 from itertools import islice
 from typing import Any
 
@@ -47,26 +47,12 @@ def latest_run(timetable: Any, moment: datetime) -> datetime:
     return last[0]
 
 
-def runs_within(timetable: Any, window: timedelta, moment: datetime, timezone: tzinfo) -> list[datetime]:
-    runs = list(islice(_runs(timetable, earlier_by(window, moment, timezone), moment), MAX_RUNS + 1))
+def runs_within(timetable: Any, after: datetime, moment: datetime) -> list[datetime]:
+    runs = list(islice(_runs(timetable, after, moment), MAX_RUNS + 1))
     # With no run to wait for, the task succeeds. That is right for a weekend, but not for every day.
     if not runs and not next(timetables.logical_dates(timetable, moment - _LONGEST_LOOK_BACK), None):
         raise LastingFault("external_schedule has no runs with a logical date")
     return runs
-
-
-def earlier_by(span: timedelta, moment: datetime, timezone: tzinfo) -> datetime:
-    """Whole days count by the calendar, so that a day before 06:00 is 06:00 even when the clocks change."""
-    days = timedelta(days=int(span / timedelta(days=1)))
-    return (_days_before(moment, days, timezone) if days else moment) - (span - days)
-
-
-def _days_before(moment: datetime, days: timedelta, timezone: tzinfo) -> datetime:
-    """Airflow runs a time that the clocks skip an hour late, and one that they repeat the second time."""
-    # Python's own datetime, unlike pendulum's, does its sums by the clock on the wall.
-    now, hour_ago = (datetime.fromtimestamp(moment.timestamp() - ago, timezone) for ago in (0, 3600))
-    wall = min(now, hour_ago + timedelta(hours=1)) - days
-    return max(wall.replace(fold=fold).astimezone(UTC) for fold in (0, 1))
 
 
 def _runs(timetable: Any, after: datetime, until: datetime) -> Iterator[datetime]:

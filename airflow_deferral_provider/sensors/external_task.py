@@ -10,6 +10,7 @@ from airflow.utils.state import State
 from airflow_deferral_provider._airflow import external_task as official
 from airflow_deferral_provider._airflow.sdk import AirflowSkipException
 from airflow_deferral_provider.sensors import _schedule
+from airflow_deferral_provider.sensors._calendar import earlier_by
 from airflow_deferral_provider.sensors._context import dag_timezone, date_of_run
 from airflow_deferral_provider.sensors.base import BaseDeferrableSensor
 from airflow_deferral_provider.sources import LastingFault, arguments
@@ -192,18 +193,14 @@ class ExternalTaskSensor(BaseDeferrableSensor):
         if self.execution_date_fn:
             dates = self._handle_execution_date_fn(context=context)
             return [] if dates in ([], ()) else arguments.one_or_many("execution_date_fn's result", dates)
-        date = self._get_logical_date(context)
-        moment = date - (self.execution_delta or timedelta())
+        date, delta = self._get_logical_date(context), self.execution_delta or timedelta()
         if self.external_schedule is None:
-            return [moment]
-        timezone = dag_timezone(self)
-        moment = _schedule.earlier_by(
-            timedelta(seconds=date.timestamp() - moment.timestamp()), date, timezone
-        )
-        timetable = _schedule.timetable_of(self.external_schedule, timezone)
+            return [date - delta]
+        moment = earlier_by(delta, date, self)
+        timetable = _schedule.timetable_of(self.external_schedule, dag_timezone(self))
         if self.external_window is None:
             return [_schedule.latest_run(timetable, moment)]
-        return _schedule.runs_within(timetable, self.external_window, moment, timezone)
+        return _schedule.runs_within(timetable, earlier_by(self.external_window, moment, self), moment)
 
     def _handle_execution_date_fn(self, context: Context) -> Any:
         assert self.execution_date_fn

@@ -511,6 +511,7 @@ ECS = "Checked(task_id='t', task_definition='a', cluster='b', overrides={{}}, de
     [
         ("result = super().execute(context)\nassert result == 'ok'", True),
         ("return len(super().execute(context))", True),
+        ("if super().execute(context) != 'ok':\n    raise ValueError", True),
         ("if self.cluster:\n    EcsRunTaskOperator.execute(self, context)\nself.publish()", True),
         ("try:\n    super().execute(context)\nfinally:\n    self.tidy()", True),
         ("self.prepare()\nreturn super().execute(context)", False),

@@ -85,6 +85,22 @@ def test_no_secret_goes_into_a_connections_digest(extra):
     assert digest("one", "a") == digest("another", "a") != digest("one", "b")
 
 
+@pytest.mark.parametrize(
+    "extra",
+    [
+        {"connection_string": "AccountName={place};AccountKey={secret}"},
+        {"dsn": "password={secret} host={place}"},
+        {"url": "postgresql://me:{secret}@{place}/sales"},
+    ],
+)
+def test_a_place_that_stands_beside_a_secret_goes_into_the_digest(extra):
+    def digest(secret, place):
+        filled = {name: text.format(secret=secret, place=place) for name, text in extra.items()}
+        return digest_of(Connection(conn_id="c", conn_type="generic", extra=json.dumps(filled)))
+
+    assert digest("one", "a") == digest("an%2Fother", "a") != digest("one", "b")
+
+
 def test_a_secret_beside_an_odd_file_name_is_masked_at_any_depth(secret):
     assert masked({"files": [f"caf\udce9 {secret('tell-nobody')}"]}) == {"files": ["caf\\udce9 ***"]}
 
@@ -98,6 +114,11 @@ def test_a_secret_beside_an_odd_file_name_is_masked_at_any_depth(secret):
         "bad reply {'access_token': 'tell-nobody', 'day': 1}",
         "refused: Authorization: Bearer tell-nobody",
         "cannot reach redis://:tell-nobody@cache/0",
+        "Max retries exceeded with url: /export?tell-nobody",
+        "rejected password: tell-nobody",
+        "rejected password = 'tell-nobody'",
+        "sent with X-Api-Key: tell-nobody",
+        "refused: Authorization: Token tell-nobody",
     ],
 )
 def test_a_credential_in_the_error_of_a_users_poke_is_not_stored(backend, text):

@@ -291,10 +291,8 @@ def test_it_is_described_by_its_arguments_and_not_by_the_context_that_a_poke_add
     )
 
 
-def test_a_secret_that_is_passed_by_position_is_not_stored():
-    def exported(region, password):
-        return False
-
+@pytest.mark.parametrize("exported", [lambda region, password: False, lambda region, *unnamed: False])
+def test_a_secret_that_is_passed_by_position_is_not_stored(exported):
     sensor = deferrable(PythonSensor)(task_id="wait", python_callable=exported, op_args=["eu", "tell-nobody"])
     run = SensorRun(sensor).start()
     assert "'region': 'eu'" in run.status["awaited"]

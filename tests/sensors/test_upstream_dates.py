@@ -13,6 +13,7 @@ from airflow.timetables.base import Timetable
 from airflow.timetables.events import EventsTimetable
 from airflow.timetables.interval import CronDataIntervalTimetable, DeltaDataIntervalTimetable
 from airflow.timetables.trigger import CronTriggerTimetable
+from dateutil.relativedelta import relativedelta
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -34,8 +35,8 @@ def utc(text):
     return pendulum.instance(datetime.fromisoformat(text).replace(tzinfo=UTC))
 
 
-def sensor(zone="UTC", **arguments):
-    dag = DAG("down", schedule=None, start_date=pendulum.datetime(2020, 1, 1, tz=zone))
+def sensor(zone="UTC", schedule=None, **arguments):
+    dag = DAG("down", schedule=schedule, start_date=pendulum.datetime(2020, 1, 1, tz=zone))
     return make(ExternalTaskSensor, **{"external_dag_id": "up", "dag": dag, **arguments})
 
 
@@ -99,7 +100,7 @@ def test_a_window_of_a_day_has_that_days_hourly_runs(zone, midnight, runs):
 
 
 @pytest.mark.parametrize("start", ["2026-03-27", "2026-10-23"])
-@pytest.mark.parametrize("ours", ["0 0 * * *", "30 2 * * *"])
+@pytest.mark.parametrize("ours", ["0 0 * * *", "30 2 * * *", "0 3 * * *", "30 3 * * *"])
 @pytest.mark.parametrize("theirs", ["0 * * * *", "30 2 * * *", "15 */2 * * *"])
 def test_a_daily_dags_windows_hold_each_of_the_schedulers_runs_once(start, ours, theirs):
     def scheduled(cron, count):
@@ -109,9 +110,27 @@ def test_a_daily_dags_windows_hold_each_of_the_schedulers_runs_once(start, ours,
 
     days, upstream = scheduled(ours, 6)[1:], scheduled(theirs, 200)
     for before, day in pairwise(days):
-        found = dates(day, BERLIN, external_schedule=theirs, external_window=DAY)
+        found = dates(day, BERLIN, schedule=ours, external_schedule=theirs, external_window=DAY)
         assert found == [date for date in upstream if before < date <= day]
         assert dates(day, BERLIN, external_schedule=theirs) == [max(date for date in upstream if date <= day)]
+
+
+@pytest.mark.parametrize("zone", [BERLIN, "America/New_York"])
+@pytest.mark.parametrize(
+    ("cron", "delta"),
+    [
+        *((f"{time} * * *", DAY) for time in ("0 2", "30 2", "0 3", "30 3", "0 6")),
+        ("0 2 * * 0", 7 * DAY),
+        ("0 3 * * 0", 7 * DAY),
+        ("0 0 1 * *", pendulum.duration(months=1)),
+        ("0 0 1 * *", relativedelta(months=1)),
+    ],
+)
+def test_a_delta_of_one_period_gives_the_run_before_when_the_clocks_change(zone, cron, delta):
+    runs = list(islice(timetables.logical_dates(timetables.from_cron(cron, zone), utc("2026-02-01")), 60))
+    for before, run in pairwise(runs):
+        assert dates(run, zone, schedule=cron, external_schedule=cron, execution_delta=delta) == [before]
+        assert dates(before, zone, schedule=cron, external_schedule=cron, execution_delta=-delta) == [run]
 
 
 def test_execution_date_fn_gets_what_it_names():

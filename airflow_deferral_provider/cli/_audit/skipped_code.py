@@ -39,7 +39,8 @@ def _goes_on(block: list[ast.stmt], later: list[ast.stmt]) -> bool:
             continue
         rest = [*block[position + 1 :], *later]
         if isinstance(statement, ast.If):
-            if _goes_on(statement.body, rest) or _goes_on(statement.orelse, rest):
+            tests_result = any(map(_is_base_call, ast.walk(statement.test)))
+            if tests_result or _goes_on(statement.body, rest) or _goes_on(statement.orelse, rest):
                 return True
         elif not isinstance(statement, ast.Return | ast.Expr | ast.Assign | ast.AnnAssign):
             return True  # a try, a with or a loop

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from itertools import groupby, pairwise
 from typing import NamedTuple
@@ -37,9 +38,9 @@ class _Token(NamedTuple):
 def traits_of(sql: str) -> Traits:
     """It blocks for as long as the text takes to read."""
     statements = _statements(sql)
-    # In some databases a backslash escapes no quote, and then other words lie outside the quotes.
-    unescaped = _statements(sql.replace("\\", " ")) if "\\" in sql else []
-    writes = any(map(_writes, statements + unescaped))
+    # In some databases a backslash escapes no quote, and a # after code is an operator, not a comment.
+    other_reading = re.sub(r"\\|(?<=\S)[ \t]{0,80}#", " ", sql)
+    writes = any(map(_writes, statements + (_statements(other_reading) if other_reading != sql else [])))
     is_lone_query = not writes and len(statements) == 1 and _first_word(statements[0]) in _QUERIES
     tokens = [token for statement in statements for token in statement]
     called = {name.text for name, after in pairwise(tokens) if name.is_name and after.text == "("}

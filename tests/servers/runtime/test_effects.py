@@ -6,7 +6,7 @@ import json
 import pytest
 from aiohttp import web
 
-from airflow_deferral_provider.sensors import SqlSensor
+from airflow_deferral_provider.sensors import SqlSensor, deferrable
 from airflow_deferral_provider.sources._database.traits import traits_of
 from airflow_deferral_provider.testing import FakeClock, run_sensor
 from dev.harness.api import Api
@@ -24,6 +24,8 @@ pytestmark = pytest.mark.slow
         ("\ufeff(SELECT 1) UNION (SELECT 2)", False),
         ("SET search_path = sales; WITH a AS (SELECT 1) SELECT * FROM a", False),
         ("SHOW PARTITIONS sales", False),
+        ("# update this\nSELECT 1", False),
+        ("WITH a AS (SELECT 1 # 2), b AS (DELETE FROM t RETURNING id) SELECT * FROM b", True),
         ("update t set a = 1 returning id", True),
         ("/* SELECT */ REPLACE INTO t VALUES (1)", True),
         ("WITH a AS (DELETE FROM t RETURNING id) SELECT * FROM a", True),
@@ -98,8 +100,10 @@ def test_a_result_that_no_event_shows_is_not_read_again(backend, value, secret):
 
 
 @on(backends.PostgresSql)
-@pytest.mark.parametrize("code", ["callable", "poke", "hook"])
+@pytest.mark.parametrize("code", ["callable", "poke", "hook", "adopted"])
 def test_workers_poke_where_users_code_must_see_the_result(backend, code, logs):
+    from airflow.providers.common.sql.sensors.sql import SqlSensor as Official
+
     class Poking(SqlSensor):
         def poke(self, context):
             return super().poke(context)
@@ -110,8 +114,10 @@ def test_workers_poke_where_users_code_must_see_the_result(backend, code, logs):
 
     backend.sensor_class = {"poke": Poking, "hook": Hooked}.get(code, SqlSensor)
     sensor = claiming(backend, success=bool if code == "callable" else None, deferrable=True, timeout=600)
+    if code == "adopted":
+        sensor = deferrable(Official)(task_id="claim", conn_id=sensor.conn_id, sql=sensor.sql, timeout=600)
     run = run_sensor(sensor, on_wait=lambda: offer(backend, 7, 8), clock=FakeClock())
-    assert (run.value, unclaimed(backend)) == (7, [8])
+    assert (run.state, run.value, unclaimed(backend)) == ("success", None if code == "adopted" else 7, [8])
     assert "The check may change something" in logs.warnings[0]
 
 
@@ -123,6 +129,17 @@ def test_a_failure_is_not_confirmed_by_a_second_request(backend, reply, message)
     tests = {"failure_when": "ok == 'no'", "success_when": "length(ok) > `0`"}
     sensor = backend.sensor(method="POST", **tests, deferrable=True)
     assert message in fails(sensor, on_wait=lambda: queue_of(backend.server, reply, {"ok": "yes"}))
+
+
+@on(backends.Http)
+def test_workers_poke_for_an_adopted_sensor_that_posts(backend, logs):
+    from airflow.providers.http.sensors.http import HttpSensor
+
+    arguments = {name: backend.arguments[name] for name in ("http_conn_id", "endpoint")}
+    sensor = deferrable(HttpSensor)(task_id="claim", method="post", timeout=600, **arguments)
+    run = run_sensor(sensor, on_wait=lambda: queue_of(backend.server, 1), clock=FakeClock())
+    assert run.state == "success"
+    assert "The check may change something" in logs.warnings[0]
 
 
 @on(backends.PostgresSql)

@@ -128,6 +128,16 @@ async def test_a_connection_that_can_no_longer_be_looked_up_is_an_outage(
     assert (await event)["status"] == "found"
 
 
+@on(backends.Http)
+def test_with_teams_a_worker_confirms_what_other_credentials_have_found(backend, monkeypatch):
+    monkeypatch.setenv("AIRFLOW__CORE__MULTI_TEAM", "True")
+    run = defer(backend.sensor())
+    backend.server.handlers["/ready"] = lambda _: web.Response()
+    event = run.run_trigger()
+    backend.server.handlers["/ready"] = lambda _: web.Response(status=404)
+    assert run.resume(event).state == "deferred"
+
+
 @on(backends.Redis)
 def test_an_answer_from_another_server_than_the_workers_does_not_count(backend, stack, logs):
     """As for a team's own connection, which a triggerer cannot see."""
