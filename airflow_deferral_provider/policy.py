@@ -18,6 +18,6 @@ def task_policy(task: Any) -> None:
     from airflow_deferral_provider._airflow.sdk import conf
 
     if conf.get("deferral", "adopt_sensors", fallback=None):
-        from airflow_deferral_provider.sensors._adoption import adopt_if_chosen
+        from airflow_deferral_provider._adoption.policy import adopt_if_chosen
 
         adopt_if_chosen(task)

@@ -40,25 +40,10 @@ operators:
     python-modules: [airflow_deferral_provider.operators.http_job]
 
 triggers:
-  - integration-name: Amazon S3
-    python-modules: [airflow_deferral_provider.triggers.s3]
-  - integration-name: SQL
-    python-modules: [airflow_deferral_provider.triggers.audit_table, airflow_deferral_provider.triggers.sql]
-  - integration-name: Redis
-    python-modules: [airflow_deferral_provider.triggers.redis]
-  - integration-name: HTTP
-    python-modules: [airflow_deferral_provider.triggers.http]
-  - integration-name: Object storage
-    python-modules: [airflow_deferral_provider.triggers.object_storage]
   - integration-name: Standard
     python-modules:
       - airflow_deferral_provider.triggers.arrivals
-      - airflow_deferral_provider.triggers.base
-      - airflow_deferral_provider.triggers.check
-      - airflow_deferral_provider.triggers.date_time
-      - airflow_deferral_provider.triggers.external_task
-      - airflow_deferral_provider.triggers.file
-      - airflow_deferral_provider.triggers.poke
+      - airflow_deferral_provider.triggers.conditions
 
 task-decorators:
   - name: deferrable_sensor

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import time
 
 from airflow_deferral_provider._airflow.sdk import AirflowSkipException
 from airflow_deferral_provider.sensors import BaseDeferrableSensor
@@ -15,11 +14,6 @@ def size_of(path):
 
 async def size_of_async(path):
     return await asyncio.to_thread(size_of, path)
-
-
-async def size_of_rudely(path):
-    time.sleep(0.3)  # noqa: ASYNC251
-    return size_of(path)
 
 
 def echo(**arguments):

@@ -129,8 +129,8 @@ def quick_rechecks(monkeypatch):
 @pytest.fixture
 def logs(monkeypatch, caplog):
     """What sensors and triggers log. Each Airflow version routes that differently, so it is rerouted here."""
+    from airflow_deferral_provider._adoption.adopted import Adopted
     from airflow_deferral_provider.sensors import BaseDeferrableSensor
-    from airflow_deferral_provider.sensors.adopted import Adopted
     from airflow_deferral_provider.triggers.base import ConditionTrigger
 
     logger = logging.Logger("task")
@@ -174,7 +174,7 @@ def wall_clock(monkeypatch):
             self.offset += seconds
 
     clock = WallClock()
-    monkeypatch.setattr("airflow_deferral_provider._watcher.group.HEARTBEAT", 0.1)
+    monkeypatch.setattr("airflow_deferral_provider._triggerer.scheduler.group.HEARTBEAT", 0.1)
     monkeypatch.setattr(time, "time", lambda: real() + clock.offset)
     return clock
 
@@ -203,7 +203,7 @@ def no_timed_blocking_check(monkeypatch):
 @pytest.fixture(autouse=True)
 def prompt_first_checks(monkeypatch):
     """The watcher gathers first checks for a quarter of a second, which most tests would only sit out."""
-    monkeypatch.setattr("airflow_deferral_provider._watcher.group.COALESCE", 0.02)
+    monkeypatch.setattr("airflow_deferral_provider._triggerer.scheduler.group.COALESCE", 0.02)
 
 
 @pytest.fixture(autouse=True, scope="module")

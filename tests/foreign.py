@@ -11,9 +11,9 @@ import airflow_deferral_provider
 OURS, THEIRS = airflow_deferral_provider.__name__, "acme_waits"
 # With them goes _airflow, as any provider has its own way to find Airflow's names.
 PARTS = (
-    "sources._redis",
+    "_backends.redis",
     "sensors.redis",
-    "sources._http",
+    "_backends.http",
     "sensors._http",
     "operators.http_job",
     "_airflow",

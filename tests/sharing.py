@@ -3,17 +3,15 @@
 from collections import Counter
 from contextlib import asynccontextmanager
 
-from airflow_deferral_provider._runtime.one_off import find_source
-from airflow_deferral_provider._runtime.shared_source import SharedSource
+from airflow_deferral_provider._checks.blocking import find_source
+from airflow_deferral_provider._triggerer.shared_source import SharedSource
 
 
 @asynccontextmanager
 async def opened(backend, *arguments):
     sensor = backend.sensor(*arguments)
     condition = sensor.condition()
-    shared = SharedSource(
-        find_source(sensor.source_class), condition["conn_id"], condition.get("options") or {}
-    )
+    shared = SharedSource(find_source(sensor.source_class), condition)
     assert await shared.prepare() is None
     try:
         yield shared

@@ -6,7 +6,7 @@ import pytest
 
 from airflow_deferral_provider._contract.cursor import Cursor
 from airflow_deferral_provider._contract.file_cursor import FileCursor
-from airflow_deferral_provider._watcher import Watcher
+from airflow_deferral_provider._triggerer.scheduler import Scheduler
 from airflow_deferral_provider.testing import SensorRun, run_sensor
 
 QUICK = {"task_id": "wait", "poke_interval": 0.1, "timeout": 60}
@@ -76,7 +76,7 @@ def on(*backends):
 
 def answered():
     """The last answers of the waits on this loop; empty until each has had one."""
-    entries = [entry for group in Watcher.current().groups.values() for entry in group.entries.values()]
+    entries = [entry for group in Scheduler.current().groups.values() for entry in group.entries.values()]
     outcomes = [wait._last for entry in entries for wait in entry.waits]
     return outcomes if all(outcome and not outcome.is_fault for outcome in outcomes) else []
 

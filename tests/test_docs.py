@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from airflow_deferral_provider import __version__
+from airflow_deferral_provider._adoption.adopted import Adopted
 from airflow_deferral_provider._airflow.sdk import DAG
 from airflow_deferral_provider._contract.plain import is_plain
 from airflow_deferral_provider.sensors import BaseDeferrableSensor
-from airflow_deferral_provider.sensors.adopted import Adopted
 
 ROOT = Path(__file__).parent.parent
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])

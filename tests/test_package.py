@@ -14,7 +14,7 @@ from packaging.requirements import Requirement
 
 import airflow_deferral_provider as package
 from airflow_deferral_provider import operators, sensors, triggers
-from airflow_deferral_provider._runtime.settings import Settings
+from airflow_deferral_provider._checks.settings import Settings
 from airflow_deferral_provider.sources import LastingFault
 from tests import backends
 from tests.support import fails
@@ -47,7 +47,7 @@ PUBLIC = {
     ".cli": ["airflow_commands", "main"],
     ".sources": [
         "Answer", "Condition", "LastingFault", "Matches", "PassingFault", "Source", "Topics", "arguments",
-        "causes", "class_names", "decode", "encode",
+        "causes", "class_names", "decode", "encode", "is_refused_certificate", "spell_time",
     ],
     ".sources.arguments": [
         "count", "function", "instant", "one_or_many", "present", "refuse", "seconds", "text",
@@ -157,9 +157,8 @@ def test_a_missing_extra_gives_the_command_that_installs_it(backend, module, ext
 def test_a_dag_file_loads_no_source_trigger_or_client():
     loaded = python(f"import sys, {NAME}.sensors; print(*sys.modules)").split()
     assert f"{NAME}.sensors.s3" in loaded
-    heavy = (f"{NAME}._runtime", f"{NAME}.triggers", "aiobotocore", "botocore", "aiohttp", "watchfiles")
-    heavy += (f"{NAME}._airflow.external_task",)
-    heavy += tuple(
-        f"{NAME}.sources._{name}" for name in ("source", "s3", "redis", "http", "file", "database")
-    )
+    heavy = ("aiobotocore", "botocore", "aiohttp", "watchfiles")
+    ours = ("triggers", "_triggerer", "_checks", "_worker.run", "_airflow.external_task", "sources._source")
+    backends = (f"_backends.{name}" for name in ("s3", "redis", "http", "file", "database"))
+    heavy += tuple(f"{NAME}.{name}" for name in (*ours, *backends))
     assert [name for name in loaded if name.startswith(heavy)] == []

@@ -77,6 +77,10 @@ def log_to(hook: Any, logger: Any) -> None:
     hook._log = logger
 
 
+def requester_pays(hook: Any) -> bool:
+    return bool(getattr(hook, "_requester_pays", False))
+
+
 def patched_s3_reads(hook: Any) -> list[str]:
     """The reading methods of an ``S3Hook`` that a subclass or a test has replaced."""
     methods = {name: getattr(hook, name) for name in _S3_READS if hasattr(hook, name)}

@@ -5,7 +5,6 @@ from __future__ import annotations
 import pkgutil
 from collections.abc import Callable, Mapping
 from typing import Any
-from unittest import mock
 
 from airflow_deferral_provider._airflow.sdk import IS_AIRFLOW_2
 
@@ -19,6 +18,16 @@ _ARGUMENTS = (
 )
 
 
+def expanded_over(task: Any) -> Any:
+    """What was given to a task's ``expand()`` or ``expand_kwargs()``."""
+    return task._get_specified_expand_input().value
+
+
+def groups_expanded_over(task: Any) -> list[Any]:
+    """The same, for each mapped group that a task is in."""
+    return [group._expand_input.value for group in task.iter_mapped_task_groups()]
+
+
 def one_instance(task: Any, item: Mapping[str, Any] | None) -> Any:
     """The task itself, unless it has been expanded. ``item`` also holds the arguments of a mapped group."""
     is_expanded = hasattr(task, "partial_kwargs")
@@ -30,7 +39,7 @@ def one_instance(task: Any, item: Mapping[str, Any] | None) -> Any:
         raise ValueError(f"{task.task_id} is mapped. Pass the arguments of one instance, as item={{...}}.")
     if not is_expanded:
         return task
-    expanded = task._get_specified_expand_input().value
+    expanded = expanded_over(task)
     # With expand_kwargs(), the names are not known before the run.
     own = {name: _argument(item, name) for name in expanded} if isinstance(expanded, Mapping) else dict(item)
     instance = task.unmap({"op_kwargs": own} if hasattr(task, "op_kwargs_expand_input") else own)
@@ -40,6 +49,8 @@ def one_instance(task: Any, item: Mapping[str, Any] | None) -> Any:
 
 def render(task: Any, context: Any, item: Mapping[str, Any], result_of: Callable[[str, str], Any]) -> None:
     """A mapped group's arguments come from ``item``, and XComs from ``result_of(task_id, key)``."""
+    from unittest import mock
+
     of_a_group, of_a_task = map(pkgutil.resolve_name, _ARGUMENTS)
     with (
         mock.patch.object(of_a_group, "resolve", lambda arg, *_, **__: _argument(item, arg._key)),

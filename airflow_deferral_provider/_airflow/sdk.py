@@ -7,7 +7,7 @@ The common-compat provider does the same, but Airflow's constraints hold it at r
 from __future__ import annotations
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import airflow
 
@@ -89,6 +89,13 @@ _HOMES: dict[str, tuple[str, ...]] = {
     "set_current_context": ("airflow.sdk.execution_time.context", "airflow.models.taskinstance"),
     "task_decorator_factory": ("airflow.sdk.bases.decorator", "airflow.decorators.base"),
 }
+
+
+class Logged(Protocol):
+    """A task or a trigger. Airflow makes its logger when that is first used, which costs memory."""
+
+    @property
+    def log(self) -> Any: ...
 
 
 def macros() -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pkgutil
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 
@@ -49,3 +49,23 @@ def data_interval(timetable: Any, logical_date: Any) -> tuple[Any, Any]:
     info = timetable.next_dagrun_info(last_automated_data_interval=None, restriction=only_then)
     interval = (info and info.data_interval) or timetable.infer_manual_data_interval(run_after=logical_date)
     return interval.start, interval.end
+
+
+def cron_of(timetable: Any) -> tuple[str, str] | None:
+    """The expression and time zone of one of Airflow's cron timetables, if those give its logical dates."""
+    return (
+        None if getattr(timetable, "_interval", None) else (timetable._expression, str(timetable._timezone))
+    )
+
+
+def last_cron_date(timetable: Any, moment: datetime) -> datetime:
+    """At or before the moment."""
+    import pendulum
+
+    return datetime.fromtimestamp(timetable._align_to_prev(pendulum.instance(moment)).timestamp(), UTC)
+
+
+def period_of(timetable: Any) -> timedelta | None:
+    """Of one of Airflow's delta timetables, if its logical dates are always that far apart."""
+    is_steady = isinstance(timetable._delta, timedelta) and not getattr(timetable, "_interval", None)
+    return timedelta(seconds=timetable._delta.total_seconds()) if is_steady else None

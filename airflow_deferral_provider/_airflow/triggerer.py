@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from functools import cache
 from typing import Any
 
-from airflow_deferral_provider._airflow import xcoms
+from airflow_deferral_provider._airflow import private, xcoms
 
 
 def is_deferred(ti: Any) -> bool:
@@ -20,6 +21,15 @@ def read_xcom(ti: Any, key: str) -> Any:
     """Not ``ti.xcom_pull``, which sends a request that the triggerer never answers."""
     from airflow.sdk.execution_time.xcom import XCom
 
-    return xcoms.read(ti, key) or XCom.get_one(
-        key=key, dag_id=ti.dag_id, task_id=ti.task_id, run_id=ti.run_id, map_index=ti.map_index
-    )
+    if not private.missing("xcoms") and isinstance(value := xcoms.read(ti, key), dict):
+        return value
+    ids = {name: getattr(ti, name) for name in ("dag_id", "task_id", "run_id", "map_index")}
+    return xcoms.parsed(XCom.get_one(key=key, **ids))
+
+
+@cache
+def host_name() -> str:
+    """As in this triggerer's row of the table of jobs, on any version of Airflow."""
+    from airflow.utils.net import get_hostname
+
+    return str(get_hostname())

@@ -28,6 +28,11 @@ class WaitingTask(NamedTuple):
     triggerer_id: int | None
 
 
+class Triggerer(NamedTuple):
+    host: str
+    started_at: float
+
+
 Key = tuple[str, str, str, int]
 
 
@@ -61,14 +66,15 @@ def read(dag_id: str | None, keys: Collection[str]) -> list[tuple[WaitingTask, d
         return [(WaitingTask(*row), found.get(row[:4], {})) for row in session.execute(tasks).all()]
 
 
-def live_triggerers() -> set[int]:
+def live_triggerers() -> dict[int | None, Triggerer]:
+    """By id."""
     from airflow.jobs.job import Job
     from airflow.utils.session import create_session
     from sqlalchemy import select
 
     with create_session() as session:
-        jobs = session.scalars(select(Job).where(Job.job_type == "TriggererJob", Job.state == "running"))
-        return {job.id for job in jobs if job.is_alive()}
+        jobs: Any = session.scalars(select(Job).where(Job.job_type == "TriggererJob", Job.state == "running"))
+        return {job.id: Triggerer(job.hostname, job.start_date.timestamp()) for job in jobs if job.is_alive()}
 
 
 def is_known_dag(dag_id: str) -> bool:

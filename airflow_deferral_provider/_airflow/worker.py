@@ -6,7 +6,7 @@ import pkgutil
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
-from airflow_deferral_provider._airflow import sdk
+from airflow_deferral_provider._airflow import private, sdk
 from airflow_deferral_provider._airflow.sdk import IS_AIRFLOW_2, conf
 
 if TYPE_CHECKING:
@@ -76,6 +76,8 @@ def _api_server_knows_a_triggerer() -> bool:
 
 def call_execute(task: Any, context: Any) -> Any:
     """Call ``execute`` in the way by which an operator knows that Airflow is the caller."""
+    if private.missing("adoption"):  # it was deferred under an older Airflow
+        return task.execute(context=context)
     if IS_AIRFLOW_2:
         token = pkgutil.resolve_name("airflow.models.base:_sentinel")
         return task.execute(context=context, **{f"{type(task).__name__}__sentinel": token})

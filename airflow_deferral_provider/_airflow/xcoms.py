@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from typing import Any
 
+from airflow_deferral_provider._airflow import private
 from airflow_deferral_provider._airflow.sdk import IS_AIRFLOW_2
 
 
@@ -32,14 +33,38 @@ def read(ti: Any, key: str) -> Any:
     return value_of(BaseXCom._get_xcom_db_ref(key=key, **_ids_of(ti)))
 
 
-def is_airflows_own(ti: Any) -> bool:
-    """False for a test's stand-in, which has only ``xcom_push`` and ``xcom_pull``."""
-    return type(ti).__module__.startswith("airflow.")
+def push(ti: Any, key: str, value: dict[str, Any]) -> None:
+    """On a worker. It avoids the XCom backend where it can, which would make a new object each time."""
+    if _can_avoid_the_backend(ti):
+        write(ti, key, value)
+    else:
+        ti.xcom_push(key=key, value=json.dumps(value))
+
+
+def pull(ti: Any, key: str) -> Any:
+    """On a worker: what ``push`` has written, in either way."""
+    if _can_avoid_the_backend(ti) and isinstance(value := read(ti, key), dict):
+        return value
+    return parsed(ti.xcom_pull(task_ids=ti.task_id, key=key, map_indexes=_map_index(ti)))
+
+
+def parsed(pulled: Any) -> Any:
+    """Some XCom backends have parsed it already."""
+    return json.loads(pulled) if isinstance(pulled, str | bytes) else pulled
+
+
+def _can_avoid_the_backend(ti: Any) -> bool:
+    """A test's stand-in for the task instance has only ``xcom_push`` and ``xcom_pull``."""
+    return type(ti).__module__.startswith("airflow.") and not private.missing("xcoms")
 
 
 def _ids_of(ti: Any) -> dict[str, Any]:
     ids = {name: getattr(ti, name) for name in ("dag_id", "task_id", "run_id")}
-    return {**ids, "map_index": -1 if ti.map_index is None else ti.map_index}
+    return {**ids, "map_index": _map_index(ti)}
+
+
+def _map_index(ti: Any) -> Any:
+    return -1 if ti.map_index is None else ti.map_index
 
 
 def model() -> Any:

@@ -39,6 +39,8 @@ class Answer(NamedTuple):
     output: str = ""
     #: What the source holds, to be shown, masked, for as long as it does not end the wait.
     shown: Any = None
+    #: From a worker: what it can add to the note, which the triggerer could not find out.
+    remark: str = ""
     #: False once ``trimmed`` has left a part of the value out.
     is_whole: bool = True
 

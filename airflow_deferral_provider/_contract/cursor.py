@@ -35,7 +35,7 @@ class Cursor:
     ``pick`` may run in other threads at any time, so ``take`` asks again.
     """
 
-    look_again_at = math.inf
+    check_again_at = math.inf
 
     def __init__(self, floor: float, lookback: float) -> None:
         self.floor = floor

@@ -44,6 +44,8 @@ class Recheck:
     traceback: str | None = None
     #: For ``error``.
     cure: str | None = None
+    #: The source has asked to be left alone until then, and a worker is due before that only as a routine.
+    until: float | None = None
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,7 @@ def dump(event: TriggersEvent, mask: Callable[[Any], Any]) -> dict[str, Any]:
     else:
         stored = {"status": "recheck", "error": event.error, "outage_since": event.outage_since}
         extras = {"saw": event.saw, "seen": event.seen, "traceback": event.traceback, "cure": event.cure}
+        extras["until"] = event.until
         if event.doubt:
             extras = {"foreign": True, "foreign_fingerprint": event.saw, "doubt": list(event.doubt)}
     stored |= {name: value for name, value in extras.items() if value}
@@ -100,6 +103,7 @@ def parse(stored: Any) -> Event | None:
                 seen=stored.get("seen"),
                 traceback=stored.get("traceback"),
                 cure=stored.get("cure"),
+                until=stored.get("until"),
             )
     return None
 

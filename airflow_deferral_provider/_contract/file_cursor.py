@@ -71,7 +71,7 @@ class FileCursor:
         return {"moved_since": self._older[0].floor} if self._older else {}
 
     @property
-    def look_again_at(self) -> float:
+    def check_again_at(self) -> float:
         return min(self._quiet_since.values(), default=math.inf) + self._quiet_period
 
     def pick(self, arrival: Arrival) -> Arrival | None:

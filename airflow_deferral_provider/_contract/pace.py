@@ -11,7 +11,7 @@ from airflow_deferral_provider._contract.records import Notice, Seen
 FALLBACK_INTERVAL = 60.0
 #: And this often when a trigger watches but may not see everything.
 SAFETY_INTERVAL = 300.0
-#: While a helper pokes, that interval doubles up to this.
+#: Where a worker must repeat the trigger's check, that interval doubles up to this.
 MAX_SAFETY_INTERVAL = 3600.0
 #: Any triggerer may die. So a worker looks after about this long, and then at intervals that double.
 FIRST_RECHECK = 3600.0

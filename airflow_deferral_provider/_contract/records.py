@@ -2,14 +2,48 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Any, Literal, NamedTuple
 
 from airflow_deferral_provider._contract.answer import Answer, Fault
 
 #: For ``quiet_period``: ``[fingerprint, since]`` of what was last found.
 Seen = list[Any]
+#: Why a wait goes on, safe to show: a source's note, and then whatever more is known.
+Words = tuple[str, ...]
+
+#: What it means when a trigger finds what it is watching for. These words are stored.
+Trust = Literal[
+    "counts",  # The task succeeds.
+    "final",  # So it does, and a failure counts too. The check has an effect, so no worker may repeat it.
+    "confirm",  # The trigger has run only a part of the check. A worker runs all of it, and may say no.
+    "repeat",  # The trigger has run all of the check, which may go by its machine. A worker must agree.
+]
+
+
+class State(Enum):
+    """Of a wait, between two pokes on a worker. ``states`` has the transitions."""
+
+    #: It does not defer. It sleeps in its slot, or is rescheduled.
+    OWN_MODE = auto()
+    #: A trigger runs the check, and workers poke only now and then.
+    WATCHED = auto()
+    #: A trigger runs the check, but is not relied on until it has shown that it works.
+    WORKERS_POKE = auto()
+    #: No trigger runs the check. Airflow's own timer wakes the task for each poke.
+    ON_A_TIMER = auto()
+
+
+class Trouble(NamedTuple):
+    """Why no trigger is relied on. ``troubles`` lists them."""
+
+    #: Stored, so that each is warned of once.
+    kind: str
+    cause: str
+    cure: str
 
 
 class Rules(NamedTuple):
@@ -26,17 +60,11 @@ class Rules(NamedTuple):
     never_fail: bool = False
     quiet_period: float = 0.0
     late_after: float | None = None
-    #: A user's callable has a say, so only a worker can end the wait.
-    judged: bool = False
-    #: The poke is a user's code. A helper process runs it for the trigger, and its answer is only a hint.
-    hinted: bool = False
     #: A worker may work out another condition than the one that it gave to the trigger.
     condition_may_change: bool = False
     min_deferral: float = 0.0
     max_outage: float = 1800.0
     recheck_interval: float = 0.0
-    #: The sensor's own, which the contract only passes on.
-    request_timeout: float | None = None
     #: For messages: what is waited for.
     awaited: str = ""
 
@@ -62,12 +90,12 @@ class TryState(NamedTuple):
     warned_of_doubt: bool = False
     #: As JSON, the part that an event held of what a trigger found. The wait can now only succeed.
     found_in_part: str | None = None
-    #: A helper has said "true" where a worker did not, so no other is asked in this try.
-    distrusts_helper: bool = False
-    #: The last answer that was told in the log, since when it has held, and how many have been told.
+    #: The last answer that was logged, since when it has held, and how many have been logged.
     answer: str | None = None
     answered_at: float | None = None
     answers_told: int = 0
+    #: Of each way in which a trigger may put that same answer.
+    answer_digests: Sequence[str] = ()
     #: ``late_after`` has passed, and its callbacks have had their one call.
     is_late: bool = False
     #: Set if a check has an effect. It is the key with which the trigger seals what it has found.
@@ -81,12 +109,24 @@ class Poke(NamedTuple):
     answer: Answer | None = None
     #: What went wrong at the source or in the user's code. A "failed" answer is a lasting fault too.
     fault: Fault | None = None
-    #: The exception behind the fault.
+    #: The exception behind the fault. Without a fault, it is one that ``silent_fail`` has made a "not yet".
     error: BaseException | None = None
     #: Whether the wait is over, and what the task then returns.
     done: bool = False
     value: Any = None
     seen: Seen | None = None
+    words: Words = ()
+    #: How far the same check can be trusted while the task is deferred.
+    trust: Trust = "counts"
+
+    @property
+    def silenced(self) -> str | None:
+        """The class of the error that was taken for "not yet"."""
+        return type(self.error).__name__ if self.error and not self.fault else None
+
+    @property
+    def why_not_yet(self) -> str:
+        return "; ".join(self.words)
 
     @property
     def until(self) -> float:
@@ -100,18 +140,21 @@ class Poke(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """What a trigger is told besides its condition. It is stored, so a new field needs a default."""
+    """
+    What a trigger is told besides its condition.
+
+    It is stored, so a new field needs a default. An older triggerer ignores a field that it does not know.
+    """
 
     poke_interval: float = 60.0
     #: When to wake a worker whatever has happened: the deadline, or sooner.
-    recheck_at: float | None = None
+    recheck_at: float = math.inf
     #: The event is held until then.
     not_before: float = 0.0
     #: With ``exponential_backoff``: when the wait began, and the longest interval.
     backoff_since: float | None = None
     max_wait: float | None = None
-    #: A worker judges what is found, so the event carries no value.
-    confirm: bool = False
+    trust: Trust = "counts"
     #: The fingerprint of what a worker has already turned down.
     rejected: str | None = None
     outage_since: float | None = None
@@ -122,8 +165,11 @@ class Plan(NamedTuple):
     check_after: float = 0.0
     quiet_period: float = 0.0
     seen: Seen | None = None
-    #: As in ``TryState``. With it, an answer is final, because no worker could get the same one again.
+    #: With this the trigger seals a final answer.
     effect_key: str | None = None
+    #: The worker's record in the list of waits, and the digests of the answer that it holds.
+    status_id: str | None = None
+    known_answers: Sequence[str] = ()
 
 
 class Notice(NamedTuple):
@@ -165,7 +211,11 @@ class Reschedule:
 
 @dataclass(frozen=True)
 class Defer:
-    """Hand the wait over. ``deferral.plan`` says to what, and for how long."""
+    state: State
+    plan: Plan
+    #: What the list of waits is to show as wrong.
+    trouble: Trouble | None
 
 
-Step = Succeed | Skip | Fail | Sleep | Reschedule | Defer
+Ending = Succeed | Skip | Fail
+Pause = Sleep | Reschedule | Defer

@@ -1,29 +1,27 @@
-"""
-The two records from which a list of waits is made: one that workers write, and one that triggers do.
-
-They are stored, so a new field needs a default. Anybody who may edit XComs can spoil one.
-"""
+"""The record from which a list of waits is made. Anybody who may edit XComs can spoil a stored one."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from airflow_deferral_provider._contract.plain import printable
 
 VERSION = 1
-STATUS_KEY = "deferral_status"
-UPDATE_KEY = "deferral_update"
-
 _LAST_TIME = 250_000_000_000  # a datetime goes no further than the year 9999
-_ROUNDING = 0.001
-_TEXTS = {"awaited", "mode", "answer", "error", "cause", "cure"}
+_TEXTS = {"id", "awaited", "mode", "answer", "error", "cause", "cure", "host"}
 
 
 class Status(NamedTuple):
-    """What a worker last knew. Times are seconds since the epoch."""
+    """
+    What is known of a wait. It is stored, so a new field needs a default.
 
-    written_at: float | None = None
+    A worker writes all that it knows. A trigger writes an *update*, which holds only the answer and the
+    outage, and only once one of these differs from what the worker knew.
+    """
+
+    #: New each time that a worker writes. An update has the id of the record that it brings up to date.
+    id: str | None = None
     try_number: float | None = None
     awaited: str | None = None
     mode: str | None = None
@@ -32,6 +30,7 @@ class Status(NamedTuple):
     late_at: float | None = None
     #: When the wait succeeded. Its task may go on for long after that.
     ended_at: float | None = None
+    #: In an update, None stands for the worker's answer.
     answer: str | None = None
     answered_at: float | None = None
     #: The last error of an outage that is not over.
@@ -40,36 +39,26 @@ class Status(NamedTuple):
     #: Why workers are poking for a deferred task.
     cause: str | None = None
     cure: str | None = None
+    #: Where and when an update was written. They show whether its trigger has moved since.
+    host: str | None = None
+    written_at: float | None = None
 
 
-class Update(NamedTuple):
-    """What a trigger has learnt since. It is written only if that differs from what the worker knew."""
-
-    #: The ``written_at`` of the status that it follows. The two machines' clocks need not agree.
-    follows: float | None = None
-    #: None while it is the worker's.
-    answer: str | None = None
-    answered_at: float | None = None
-    error: str | None = None
-    outage_since: float | None = None
-
-
-Record = TypeVar("Record", Status, Update)
-
-
-def dump(record: Status | Update) -> dict[str, Any]:
+def dump(record: Status) -> dict[str, Any]:
     return {"version": VERSION, **_usable(record._asdict())}
 
 
-def parse(kind: type[Record], stored: Any) -> Record | None:
+def parse(stored: Any) -> Status | None:
     if not isinstance(stored, Mapping) or stored.get("version") != VERSION:
         return None
-    return kind(**_usable({name: stored[name] for name in kind._fields if name in stored}))
+    id_in_0_2_0 = repr(stored.get("follows", stored.get("written_at")))
+    return Status(**_usable({"id": id_in_0_2_0, **stored}))
 
 
 def _usable(fields: dict[str, Any]) -> dict[str, Any]:
     usable: dict[str, Any] = {}
-    for name, value in fields.items():
+    for name in fields.keys() & Status._fields:
+        value = fields[name]
         if name in _TEXTS:
             if isinstance(value, str):
                 usable[name] = printable(value[:2000])
@@ -78,19 +67,20 @@ def _usable(fields: dict[str, Any]) -> dict[str, Any]:
     return usable
 
 
-def latest(status: Status, update: Update | None) -> Status:
-    if update is None or (update.follows or 0) < (status.started_at or 0) - _ROUNDING:  # an earlier try's
+def latest(status: Status, update: Status | None) -> Status:
+    if update is None:
         return status
-    if update.follows != status.written_at:
-        # It is from an earlier deferral. But it may have been the first to see what a worker has seen since,
-        # or be the last answer before an outage.
-        is_newer = status.outage_since and (update.answered_at or 0) > (status.answered_at or 0)
-        if update.answer is not None and (is_newer or update.answer == status.answer):
-            return status._replace(answer=update.answer, answered_at=update.answered_at)
-        return status
-    return status._replace(
-        answer=status.answer if update.answer is None else update.answer,
-        answered_at=update.answered_at or status.answered_at,
-        error=update.error or (status.error if update.outage_since else None),
-        outage_since=update.outage_since,
-    )
+    if update.id == status.id:
+        return status._replace(
+            answer=status.answer if update.answer is None else update.answer,
+            answered_at=update.answered_at or status.answered_at,
+            error=update.error or (status.error if update.outage_since else None),
+            outage_since=update.outage_since,
+        )
+    # It is from an earlier deferral. But it may have been the first to see what a worker has seen since,
+    # or be the last answer before an outage.
+    is_newer = status.outage_since and (update.answered_at or 0) > (status.answered_at or 0)
+    still_holds = update.answer is not None and (is_newer or update.answer == status.answer)
+    if still_holds and update.try_number == status.try_number:
+        return status._replace(answer=update.answer, answered_at=update.answered_at)
+    return status

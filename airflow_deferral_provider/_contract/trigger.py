@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
-from airflow_deferral_provider._contract import pace, telling
+from airflow_deferral_provider._contract import pace, reporting
 from airflow_deferral_provider._contract.answer import Answer, Fault
 from airflow_deferral_provider._contract.events import Failed, Found, Recheck, TriggersEvent
 from airflow_deferral_provider._contract.records import Notice, Plan, Seen
@@ -24,7 +25,7 @@ class WatchState(NamedTuple):
     #: The last answer, if there has been one.
     answer: Answer | None = None
     #: One answer without a doubt shows that the triggerer sees what workers see.
-    trusted: bool = False
+    is_certain: bool = False
     #: The last output that was logged, and how many have been.
     output: str = ""
     outputs: int = 0
@@ -48,13 +49,13 @@ def after_check(
         return watch, wake, shown + notices
     _, notices = pace.track_outage(watch.outage_since, None, now)
     seen = pace.track_quiet(watch.seen, outcome, plan.quiet_period, now)
-    trusted = watch.trusted or outcome.doubt is None
-    watch = watch._replace(outage_since=None, seen=seen, fault=None, answer=outcome, trusted=trusted)
+    is_certain = watch.is_certain or outcome.doubt is None
+    watch = watch._replace(outage_since=None, seen=seen, fault=None, answer=outcome, is_certain=is_certain)
     return watch, _event_for(plan, watch, outcome, now), shown + notices
 
 
 def _show_output(watch: WatchState, output: str, now: float) -> tuple[WatchState, list[Notice]]:
-    if output in ("", watch.output) or now < telling.next_turn(watch.began, watch.outputs):
+    if output in ("", watch.output) or now < reporting.next_turn(watch.began, watch.outputs):
         return watch, []
     notice = Notice("info", f"The poke logged:\n{output}")
     return watch._replace(output=output, outputs=watch.outputs + 1), [notice]
@@ -69,7 +70,8 @@ def _after_fault(
         return watch, Recheck(fault.message, cure=fault.cure), []
     outage_since, notices = pace.track_outage(watch.outage_since, fault, now)
     watch = watch._replace(outage_since=outage_since)
-    return watch, recheck(watch) if now >= _patience_ends(plan, watch) else None, notices
+    given_up = replace(recheck(watch), until=None) if now >= _patience_ends(plan, watch) else None
+    return watch, given_up, notices
 
 
 def _event_for(plan: Plan, watch: WatchState, answer: Answer, now: float) -> TriggersEvent | None:
@@ -77,11 +79,11 @@ def _event_for(plan: Plan, watch: WatchState, answer: Answer, now: float) -> Tri
         return None
     if plan.rejected is not None and answer.fingerprint == plan.rejected:
         return None
-    if plan.effect_key:
+    if plan.trust == "final":
         return Failed(answer.note) if answer.state == "failed" else Found(answer.value)
-    if answer.holds_from is not None or not watch.trusted:
+    if answer.holds_from is not None or not watch.is_certain:
         return recheck(watch)  # only a worker knows whether that time was before the deadline
-    if answer.state == "failed" or plan.confirm:
+    if answer.state == "failed" or plan.trust != "counts":
         return Recheck(saw=answer.fingerprint, seen=watch.seen)
     return Found(answer.value if answer.storable else None, answer.storable and answer.is_whole)
 
@@ -89,15 +91,15 @@ def _event_for(plan: Plan, watch: WatchState, answer: Answer, now: float) -> Tri
 def why_not_yet(plan: Plan, watch: WatchState, answer: Answer, now: float) -> Answer:
     """An answer that has brought no event, with the note that a worker would give it."""
     if answer.state != "found":
-        return answer
+        return answer._replace(remark="") if answer.remark else answer
     is_settling = now < pace.quiet_at(watch.seen, plan.quiet_period)
-    return Answer.not_yet(telling.not_quiet(plan.quiet_period) if is_settling else telling.TURNED_DOWN)
+    return Answer.not_yet(reporting.not_quiet(plan.quiet_period) if is_settling else reporting.TURNED_DOWN)
 
 
 def wake_at(plan: Plan, watch: WatchState) -> float:
     """When to send ``recheck``, if no check has brought an event by then."""
-    moments = [plan.recheck_at or math.inf]
-    if watch.answer and not watch.trusted:
+    moments = [plan.recheck_at]
+    if watch.answer and not watch.is_certain:
         moments.append(watch.began + max(interval(plan, watch.began), pace.SAFETY_INTERVAL))
     if watch.fault and not plan.tolerate_faults:
         # Not while the server has asked to be left alone: in poke mode, no worker would look then either.
@@ -114,8 +116,8 @@ def _patience_ends(plan: Plan, watch: WatchState) -> float:
 
 
 def recheck(watch: WatchState) -> Recheck:
-    if watch.fault:
-        return Recheck(watch.fault.message, watch.outage_since, seen=watch.seen, cure=watch.fault.cure)
-    if watch.answer and not watch.trusted:
+    if fault := watch.fault:
+        return Recheck(fault.message, watch.outage_since, seen=watch.seen, cure=fault.cure, until=fault.until)
+    if watch.answer and not watch.is_certain:
         return Recheck(saw=watch.answer.fingerprint, doubt=watch.answer.doubt)
     return Recheck(None, watch.outage_since, seen=watch.seen)

@@ -2,39 +2,16 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from airflow_deferral_provider._contract.events import Crashed, Event, Recheck, TimedOut
+from airflow_deferral_provider._contract.records import Trouble
 
 #: A live triggerer takes a trigger within a second or two, and a dead one's within about 30 s.
 UNCLAIMED_AFTER = 60.0
 
 
-class Trouble(NamedTuple):
-    #: Stored, so that each is warned of once.
-    kind: str
-    cause: str
-    cure: str
-
-
 def unstorable(name: str) -> Trouble:
     cause = f"The condition's {name!r} holds a secret or a value that is not JSON, so it cannot be stored"
     return Trouble("unstorable", cause, "Keep secrets in the connection, and pass plain values.")
-
-
-def unstorable_run(part: str, max_kib: int) -> Trouble:
-    cause = f"A helper process would need the run's {part}, which holds a secret or over {max_kib} KiB"
-    return Trouble("unstorable", cause, "Keep secrets in connections or Variables, and large data elsewhere.")
-
-
-def impersonated(user: str) -> Trouble:
-    cause = f"The task runs as the user {user}, which a helper process of the triggerer cannot"
-    return Trouble("impersonated", cause, "Remove run_as_user, if the poke does not need it.")
-
-
-def no_context(error: str) -> Trouble:
-    cause = f"This Airflow does not give what a helper process needs to know of the task ({error})"
-    return Trouble("no_context", cause, "Upgrade airflow-deferral-provider.")
 
 
 SILENCED = Trouble("silenced", "The poke failed and silent_fail is set", "See the error above.")
@@ -58,9 +35,9 @@ DISAGREEMENT = Trouble(
     "The triggerer found what this worker does not",
     "Check that both reach the same server, with the same connection and rights.",
 )
-WRONG_HINT = Trouble(
+NOT_REPEATED = Trouble(
     "wrong_hint",
-    "The poke was true in the triggerer's helper process and is not on this worker",
+    "The poke was true in the triggerer and is not on this worker",
     "Check that it is safe to repeat, and does not depend on the machine that it runs on.",
 )
 UNREPEATABLE = Trouble(
@@ -78,7 +55,7 @@ def reported_by(event: Event | None) -> Trouble | None:
         case Crashed():
             return CRASHED
         case Recheck(error=str(error)):
-            cause = f"The triggerer could not check what this worker can ({error})"
+            cause = f"This worker reached the source, but the triggerer could not ({error})"
             cure = event.cure or "Give the triggerer the worker's credentials, network route and packages."
             return Trouble("trigger_fault", cause, cure)
     return None

@@ -2,41 +2,40 @@
 What a worker does next. Only a worker ends a wait, and it does so by the same rules in every mode.
 
 A run goes: ``after_event`` if it is a resume; then ``before_poke``, a poke (``settle`` is part of it) and
-``after_poke``, for as long as the step is ``Sleep``; and ``give_up`` if the last is ``Skip`` or ``Fail``.
+``after_poke``, until one of them ends the wait or ``pause.choose`` has it leave the worker. ``give_up`` has
+the last word on a wait that has not succeeded.
 """
 
 from __future__ import annotations
 
 import json
 import math
-from datetime import UTC, datetime
 
-from airflow_deferral_provider._contract import pace, telling, troubles
+from airflow_deferral_provider._contract import pace, reporting, troubles
 from airflow_deferral_provider._contract.answer import Answer
 from airflow_deferral_provider._contract.events import Crashed, Event, Failed, Found, Recheck
 from airflow_deferral_provider._contract.records import (
-    Defer,
+    Ending,
     Fail,
     Notice,
     Poke,
-    Reschedule,
     Rules,
     Seen,
     Skip,
-    Sleep,
-    Step,
     Succeed,
     TryState,
 )
+from airflow_deferral_provider._contract.spelling import spell_time
 
 _GONE = Notice(
     "warning",
     "What the trigger found was too large or too secret for its event, and is gone now. "
     "The task returns only the part that the event held.",
 )
+_SILENCED = Notice("error", "The poke failed; carrying on because silent_fail is set.")
 _FOUND_FIRST = Notice(
     "warning",
-    "This worker's poke was true before that of the triggerer's helper process. If that happens often, "
+    "This worker's poke was true before that of the triggerer. If that happens often, "
     "check that the poke does not depend on the machine that it runs on.",
 )
 
@@ -58,6 +57,8 @@ def after_event(
     if isinstance(event, Recheck):
         outage_since = _outage_after(rules, state, event, now)
         state = state._replace(seen=event.seen or state.seen, outage_since=outage_since)
+    if isinstance(event, Crashed):
+        state = state._replace(crashed_at=now)
     if isinstance(event, Recheck | Crashed) and event.traceback:
         notices.append(Notice("error", f"The trigger crashed:\n{event.traceback}"))
     return state, None, notices
@@ -89,34 +90,36 @@ def settle(rules: Rules, state: TryState, answer: Answer, now: float) -> tuple[A
     if answer.holds_from is not None and answer.holds_from > state.deadline:
         return Answer.not_yet(holds_from=answer.holds_from), seen
     if now < pace.quiet_at(seen, rules.quiet_period):
-        return answer._replace(state="not_yet", note=telling.not_quiet(rules.quiet_period), shown=None), seen
+        return answer._replace(
+            state="not_yet", note=reporting.not_quiet(rules.quiet_period), shown=None
+        ), seen
     return answer, seen
 
 
 def after_poke(
     rules: Rules, state: TryState, woken_by: Event | None, poke: Poke, now: float
-) -> tuple[TryState, Step, list[Notice]]:
+) -> tuple[TryState, Ending | None, list[Notice]]:
+    """Without an ending, the wait goes on."""
     if state.found_in_part is not None and not _can_still_be_read(rules, state, poke, now):
         return state, Succeed(json.loads(state.found_in_part)), [_GONE, _done(rules, state, now)]
     state, notices = _note(rules, state, poke, now)
     if poke.done:
-        notices += _why_no_trigger_found_it(rules, state, woken_by)
+        notices += _why_no_trigger_found_it(state, woken_by, poke)
         return state, Succeed(poke.value), [*notices, _done(rules, state, now)]
-    if not poke.fault:
-        state, told = telling.after_answer(state, poke.answer.note if poke.answer else "", now)
-        notices += told
+    state, changes = reporting.after_poke(state, poke, now)
+    notices += changes
     if ending := _ending(rules, state, woken_by, poke, now):
         return state, ending, notices
     if now >= turns_late_at(rules, state):
         state = state._replace(is_late=True)
         notices.append(Notice("warning", f"Late {_after(rules, state, now)}. The wait goes on."))
-    return state, _pause(rules, state, poke, now), notices
+    return state, None, notices
 
 
 def _can_still_be_read(rules: Rules, state: TryState, poke: Poke, now: float) -> bool:
     """What a trigger saw counts. Reading the rest of it is worth sitting out an outage, and no more."""
     if poke.fault and poke.fault.passing and not poke.fault.missing:
-        return now < min(state.deadline, _outage_limit(rules, state))
+        return now < min(state.deadline, outage_limit(rules, state))
     return poke.done
 
 
@@ -124,17 +127,18 @@ def _note(rules: Rules, state: TryState, poke: Poke, now: float) -> tuple[TrySta
     if poke.answer:
         state = state._replace(seen=poke.seen)
     if poke.fault and not poke.fault.passing:
-        silenced = Notice("error", "The poke failed; carrying on because silent_fail is set.")
-        return state._replace(faults=0), [silenced] if rules.silent_fail else []
+        return state._replace(faults=0), [_SILENCED] if rules.silent_fail else []
+    if poke.silenced:
+        return state, [_SILENCED]
     outage_since, notices = pace.track_outage(state.outage_since, poke.fault, now)
     if poke.holds_from and now < state.deadline < poke.holds_from and not state.deferred_at:
-        moment = datetime.fromtimestamp(poke.holds_from, UTC).isoformat()
+        moment = spell_time(poke.holds_from)
         notices.append(Notice("warning", f"That will not be until {moment}, which is after the timeout."))
     return state._replace(outage_since=outage_since, faults=state.faults + 1 if poke.fault else 0), notices
 
 
-def _why_no_trigger_found_it(rules: Rules, state: TryState, woken_by: Event | None) -> list[Notice]:
-    if rules.hinted and not state.fallback and woken_by == Recheck():
+def _why_no_trigger_found_it(state: TryState, woken_by: Event | None, poke: Poke) -> list[Notice]:
+    if poke.trust == "repeat" and not state.fallback and woken_by == Recheck():
         return [_FOUND_FIRST]
     doubt = None if state.warned_of_doubt else troubles.doubt_in(woken_by)
     trouble = doubt or troubles.reported_by(woken_by)
@@ -150,7 +154,9 @@ def _ending(
     if fault and not rules.silent_fail:
         if not fault.passing:
             return Fail("error", fault.message, poke.error)
-        if now >= min(state.deadline, _outage_limit(rules, state)):
+        # In poke mode no worker would have asked the source yet, so none would have given up.
+        left_alone_until = (woken_by.until if isinstance(woken_by, Recheck) else None) or 0.0
+        if now >= min(state.deadline, max(outage_limit(rules, state), left_alone_until)):
             gave_up = f"Gave up {_after(rules, state, now)}: the source gives no answer."
             return Fail("outage", f"{gave_up} Last error: {fault.message}")
     if now < state.deadline:
@@ -158,34 +164,12 @@ def _ending(
     message = f"Timed out {_after(rules, state, now)}"
     if fault:
         message += f" (the last poke failed: {fault.message})"
-    elif poke.answer and poke.answer.note:
-        message += f" ({poke.answer.note})"
+    elif poke.why_not_yet:
+        message += f" ({poke.why_not_yet})"
     if trouble := troubles.reported_by(woken_by):
         message += f". {trouble.cause}"
     # soft_fail never hides an error, because a skipped task leaves the run green.
     return Skip(message) if rules.soft_fail and not fault else Fail("timeout", message)
-
-
-def _pause(rules: Rules, state: TryState, poke: Poke, now: float) -> Sleep | Reschedule | Defer:
-    if rules.mode == "deferred":
-        return Defer()
-    wake_at = next_poke_at(rules, state, poke, now)
-    if rules.mode == "reschedule":
-        # A task that runs again at once meets the same race in the scheduler as one that resumes at once.
-        return Reschedule(max(wake_at, now + rules.min_deferral))
-    return Sleep(wake_at)
-
-
-def next_poke_at(rules: Rules, state: TryState, poke: Poke, now: float) -> float:
-    """When a worker pokes next, if it has no trigger to go by."""
-    if poke.holds_from is not None:
-        return min(max(poke.holds_from, now + 0.1), state.deadline, turns_late_at(rules, state))
-    due = now + pace.after_faults(interval(rules, state, now), state.faults)
-    reasons = [pace.quiet_at(state.seen, rules.quiet_period)]
-    if rules.mode != "reschedule" and not rules.silent_fail:  # the others never give up on an outage early
-        reasons.append(_outage_limit(rules, state))
-    due = min([due, *(moment for moment in reasons if moment > now)])
-    return min(max(due, poke.until), state.deadline, turns_late_at(rules, state))
 
 
 def give_up(rules: Rules, step: Skip | Fail, work_may_be_running: bool) -> Skip | Fail:
@@ -218,7 +202,7 @@ def turns_late_at(rules: Rules, state: TryState) -> float:
     return math.inf if rules.late_after is None or state.is_late else state.started_at + rules.late_after
 
 
-def _outage_limit(rules: Rules, state: TryState) -> float:
+def outage_limit(rules: Rules, state: TryState) -> float:
     return math.inf if state.outage_since is None else state.outage_since + rules.max_outage
 
 

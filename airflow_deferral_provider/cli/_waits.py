@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 from rich.text import Text
 
 from airflow_deferral_provider._airflow.waiting_tasks import is_known_dag
-from airflow_deferral_provider._contract.telling import spell
-from airflow_deferral_provider._runtime.secrets import scrub
-from airflow_deferral_provider._waits import listing, views
-from airflow_deferral_provider._waits.listing import Wait
+from airflow_deferral_provider._checks.secrets import scrub
+from airflow_deferral_provider._status import listing, views
+from airflow_deferral_provider._status.listing import Wait
 from airflow_deferral_provider.cli._report import Misuse, Report, printable, table
+from airflow_deferral_provider.sources import spell_time
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -67,15 +67,15 @@ def _row(wait: Wait) -> list[object]:
     index = f"[{wait.map_index}]" if wait.map_index >= 0 else ""
     flags = [("late", wait.late), ("outage", wait.outage_since), ("trouble", wait.trouble)]
     state = ", ".join([*(name for name, is_set in flags if is_set), _MODES.get(wait.mode, wait.mode)])
-    answer = wait.answered_at and f"{wait.answer or 'not yet'} (since {spell(wait.answered_at)})"
-    outage = wait.outage_since and f"No answer since {spell(wait.outage_since)}: {wait.error}"
+    answer = wait.answered_at and f"{wait.answer or 'not yet'} (since {spell_time(round(wait.answered_at))})"
+    outage = wait.outage_since and f"No answer since {spell_time(round(wait.outage_since))}: {wait.error}"
     trouble = wait.trouble and f"{wait.trouble}. {wait.cure}"
     return [
         f"{wait.dag_id}.{wait.task_id}{index}\n{wait.run_id}",
         Text(printable(state), "bold red" if wait.needs_attention else ""),
         wait.subject,
         "\n".join(str(line) for line in (answer, outage, trouble) if line),
-        *(spell(moment) if moment else "" for moment in (wait.since, wait.deadline)),
+        *(spell_time(round(moment)) if moment else "" for moment in (wait.since, wait.deadline)),
     ]
 
 

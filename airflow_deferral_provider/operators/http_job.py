@@ -46,7 +46,7 @@ class HttpJobOperator(BaseDeferrableSensor):
     )
     template_fields_renderers = {"json": "json"}  # noqa: RUF012
     pinned_fields: Sequence[str] = ("success_when", "failure_when")
-    source_class = "airflow_deferral_provider.sources._http:HttpSource"
+    source_class = "airflow_deferral_provider._backends.http:HttpSource"
 
     #: Set once the job is submitted, and restored on every resume.
     job_id: str | None = None

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any
 
 from airflow_deferral_provider._airflow import timetables
-from airflow_deferral_provider.sources import LastingFault, arguments
+from airflow_deferral_provider.sources import LastingFault, arguments, spell_time
 
 #: The most runs that one sensor waits for.
 MAX_RUNS = 1000
@@ -42,7 +42,7 @@ def latest_run(timetable: Any, moment: datetime) -> datetime:
     span = timedelta(minutes=1)
     while not (last := deque(_runs(timetable, moment - span, moment), maxlen=1)):
         if span > _LONGEST_LOOK_BACK:
-            raise LastingFault(f"external_schedule has no run at or before {moment.isoformat()}")
+            raise LastingFault(f"external_schedule has no run at or before {spell_time(moment)}")
         span *= 2
     return last[0]
 

@@ -3,8 +3,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from airflow_deferral_provider._backends import locations
 from airflow_deferral_provider.sensors.base import BaseDeferrableSensor
-from airflow_deferral_provider.sources import _locations, arguments
+from airflow_deferral_provider.sources import arguments
 
 
 class AuditTableSensor(BaseDeferrableSensor):
@@ -34,7 +35,7 @@ class AuditTableSensor(BaseDeferrableSensor):
     )
     template_fields_renderers = {"match": "json"}  # noqa: RUF012
     ui_color = "#7c7287"
-    source_class = "airflow_deferral_provider.sources._database.audit_table:AuditTableSource"
+    source_class = "airflow_deferral_provider._backends.database.audit_table:AuditTableSource"
 
     def __init__(
         self,
@@ -62,18 +63,18 @@ class AuditTableSensor(BaseDeferrableSensor):
     def condition(self) -> dict[str, Any]:
         if not isinstance(self.match, Mapping) or not self.match:
             raise arguments.refuse("match", self.match, "must map at least one column to a value")
-        rows = _locations.audit_rows(
+        rows = locations.audit_rows(
             self.conn_id, self.audit_table, self.match, self.status_column, self.success_states
         )
         none_fail = self.failure_states in (None, (), [])
-        failure = [] if none_fail else _locations.states("failure_states", self.failure_states)
+        failure = [] if none_fail else locations.states("failure_states", self.failure_states)
         if both := [state for state in failure if state in rows["success_states"]]:
             raise arguments.refuse("the overlap of success_states and failure_states", both, "must be empty")
         return {
             **rows,
             "failure_states": failure,
             "order_by": None if self.order_by is None else arguments.text("order_by", self.order_by),
-            "notify_channel": _locations.channel("notify_channel", self.notify_channel),
+            "notify_channel": locations.channel("notify_channel", self.notify_channel),
         }
 
     def describe(self) -> str:

@@ -7,19 +7,20 @@ from datetime import datetime, timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from airflow_deferral_provider._adoption import classifier
 from airflow_deferral_provider._airflow.sdk import BaseSensorOperator, PokeReturnValue, conf
-from airflow_deferral_provider.sensors._deferring import defer_or_return, failure_as_event
-from airflow_deferral_provider.sensors._lateness import Callbacks, Lateness
+from airflow_deferral_provider._worker.sensor import Callbacks, ManagedSensor, failure_as_event
 from airflow_deferral_provider.sources import LastingFault, arguments
 
 if TYPE_CHECKING:
     from airflow_deferral_provider._airflow.sdk import Context
     from airflow_deferral_provider._contract.records import Rules
-    from airflow_deferral_provider._runtime.worker import WorkerRun
+    from airflow_deferral_provider._worker.check import Try
+    from airflow_deferral_provider._worker.source_check import SourceCheck
     from airflow_deferral_provider.sources import Answer, Condition, Source
 
 
-class BaseDeferrableSensor(Lateness, BaseSensorOperator):
+class BaseDeferrableSensor(ManagedSensor, BaseSensorOperator):
     """
     Waits for ``condition`` to hold at ``source_class``, in poke, reschedule or deferred mode.
 
@@ -43,13 +44,12 @@ class BaseDeferrableSensor(Lateness, BaseSensorOperator):
     uncalled_methods: Sequence[str] = ()
 
     _quiet_period = 0.0
-    #: Set by ``deferrable()``.
-    _defers_by_default = False
-    #: A subclass from before there was such an argument may have a request_timeout of its own.
-    _has_request_timeout = False
-    _worker_run: WorkerRun | None = None
-    #: In a list, the result of a wait that has ended before a subclass's ``execute_complete`` is called.
-    _deferral_result: list[Any] | None = None
+    #: These are mangled, since a subclass of the official sensor may have attributes of the plain names.
+    __request_timeout: float | None = None
+    #: The one that a subclass's call of ``super().poke()`` belongs to.
+    __try: Try | None = None
+    #: Gives the result of a wait that has ended before a subclass's ``execute_complete`` is called.
+    __result: Callable[[], Any] | None = None
 
     def __init__(
         self,
@@ -67,12 +67,11 @@ class BaseDeferrableSensor(Lateness, BaseSensorOperator):
             )
         self.deferrable = deferrable
         if request_timeout is not None:
-            self.request_timeout = arguments.seconds("request_timeout", request_timeout)
-            self._has_request_timeout = True
+            self.__request_timeout = arguments.seconds("request_timeout", request_timeout)
         self._set_lateness(late_after, on_late_callback)
         if late_after is not None:
             self._refuse_reschedule_mode("that it has been late, which late_after needs")
-        if self._starts_work:
+        if self._has_a_job:
             self._refuse_reschedule_mode("a job's id")
 
     # What a sensor overrides. Only the first is needed.
@@ -125,17 +124,13 @@ class BaseDeferrableSensor(Lateness, BaseSensorOperator):
 
     def send_once(self, request: Condition) -> Answer:
         """Have the source send a request that has an effect. An error means that nothing was sent."""
-        from airflow_deferral_provider._runtime import one_off
+        from airflow_deferral_provider._checks import blocking
 
-        connection = one_off.look_up(request.get("conn_id"))
-        runner = one_off.runner_for(
-            self.source_class, connection, request, self._contract_rules().request_timeout
-        )
-        return one_off.run(runner.send_once(request))
+        return blocking.send(self.source_class, request, self.__request_timeout)
 
     def without_secrets(self, value: Any) -> Any:
         """An argument as ``describe()`` may show it, which is stored too."""
-        from airflow_deferral_provider._runtime.secrets import without_secrets
+        from airflow_deferral_provider._checks.secrets import without_secrets
 
         return without_secrets(value)
 
@@ -150,39 +145,30 @@ class BaseDeferrableSensor(Lateness, BaseSensorOperator):
             owner.__module__,
         )
 
-    def refuse_ignored_overrides(self) -> None:
-        for name in ("_get_next_poke_interval", *self.uncalled_methods):
-            if inspect.getattr_static(self, name, None) is not getattr(BaseSensorOperator, name, None):
-                raise LastingFault(
-                    f"{type(self).__name__} overrides {name} of the official sensor, which this one would "
-                    "never call. Move that logic into poke(), or into an argument."
-                )
-
     # What Airflow calls.
 
     def poke(self, context: Context, session: Any = None) -> bool | PokeReturnValue:
         """:param session: not used. Subclasses that were written for Airflow 2 pass one on."""
-        if self._worker_run is None or self._worker_run.sensor is not self:  # a user's test is the caller
-            return self._deferral_run(context).poke(context)  # type: ignore[no-any-return]
-        return self._worker_run.poke(context)  # type: ignore[no-any-return]
+        return self._source_check().poke_for_a_caller(self._current_try(context), context)  # type: ignore[no-any-return]
 
     def execute(self, context: Context) -> Any:
-        if self.deferrable and self._deferral_would_skip_code:
+        mode, obstacle, _ = classifier.of_ours(self)
+        if self.deferrable and obstacle == classifier.OVERRIDES_EXECUTE:
             self.log.warning(
                 "%s overrides execute, whose remainder a deferral would skip, so it waits in %s mode. "
                 "Override execute_complete too, which is where a deferred task goes on.",
                 type(self).__name__,
-                self._waiting_mode,
+                mode,
             )
-        elif self.deferrable and (reason := self._why_it_cannot_defer):
-            self.log.info("This sensor waits in poke mode, because %s.", reason)
-        return self._defer_or_return(self._deferral_run(context).begin)
+        elif self.deferrable and obstacle:
+            self.log.info("This sensor waits in poke mode, because %s.", obstacle)
+        return self._on_success(self._deferral_run(context).begin())
 
     def execute_complete(self, context: Context, event: Any = None) -> Any:
         """Carry on after a deferral."""
-        if self._deferral_result:
-            return self._deferral_result[0]
-        return self._defer_or_return(partial(self._deferral_run(context).resume, event))
+        return (
+            self.__result() if self.__result else self._on_success(self._deferral_run(context).resume(event))
+        )
 
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
         # Airflow's version would fail the task when a trigger crashes or none runs, and under soft_fail
@@ -190,33 +176,24 @@ class BaseDeferrableSensor(Lateness, BaseSensorOperator):
         given = next_kwargs or {}
         if next_method == "__fail__":
             next_method, given = "execute_complete", {"event": failure_as_event(given)}
-        method = getattr(self, next_method)
         if next_method == "execute_complete" and self._takes_any_event_for_the_end:
-            resume = partial(self._deferral_run(context).resume, given.get("event"))
-            self._deferral_result = [self._defer_or_return(resume)]
-        return method(context, **given)
+            result = BaseDeferrableSensor.execute_complete(self, context, given.get("event"))
+            self.__result = lambda: result
+        return getattr(self, next_method)(context, **given)
 
     def on_kill(self) -> None:
         from airflow_deferral_provider._airflow.worker import current_context
+        from airflow_deferral_provider._worker.run import WorkerRun
 
-        if self._starts_work:
-            (self._worker_run or self._deferral_run(current_context())).kill()
+        if self._has_a_job:
+            WorkerRun(self._current_try(current_context())).kill()
 
-    def _defer_or_return(self, run: Callable[[], Any]) -> Any:
-        return defer_or_return(self, run, "execute_complete")
+    def _on_success(self, result: Any) -> Any:
+        return result
 
     @property
-    def _starts_work(self) -> bool:
+    def _has_a_job(self) -> bool:
         return self.is_replaced("before_waiting", BaseDeferrableSensor)
-
-    @property
-    def _has_own_poke(self) -> bool:
-        return self.is_replaced("poke", BaseDeferrableSensor)
-
-    @property
-    def _deferral_would_skip_code(self) -> bool:
-        own, base = type(self), BaseDeferrableSensor
-        return own.execute is not base.execute and own.execute_complete is base.execute_complete
 
     @property
     def _takes_any_event_for_the_end(self) -> bool:
@@ -225,49 +202,82 @@ class BaseDeferrableSensor(Lateness, BaseSensorOperator):
         calls_ours = "execute_complete" in getattr(code, "co_names", ())
         return self.is_replaced("execute_complete", BaseDeferrableSensor) and not calls_ours
 
-    @property
-    def _why_it_cannot_defer(self) -> str | None:
-        if isinstance(inspect.getattr_static(type(self), "mode", None), property):
-            return "it is marked @poke_mode_only"
-        return "it overrides execute but not execute_complete" if self._deferral_would_skip_code else None
-
-    @property
-    def _waiting_mode(self) -> Any:
-        if self.deferrable and not self._why_it_cannot_defer:
-            return "deferred"
-        needs_memory = self._starts_work or self._quiet_period or self.late_after
-        return "reschedule" if self.reschedule and not needs_memory else "poke"
-
     def _refuse_reschedule_mode(self, what: str) -> None:
         if self.reschedule and not self.deferrable:
             raise ValueError(
                 f"In reschedule mode a task cannot remember {what}. Use deferrable=True or poke mode."
             )
 
-    def _contract_rules(self) -> Rules:
-        from airflow_deferral_provider._contract.records import Rules
+    # What a worker's run gets. The imports are late, because parsing a DAG needs none of them.
 
-        return Rules(
-            mode=self._waiting_mode,
-            timeout=self.timeout,
-            poke_interval=self.poke_interval,
-            exponential_backoff=self.exponential_backoff,
-            max_wait=self.max_wait.total_seconds() if self.max_wait else None,
+    def _current_try(self, context: Context) -> Try:
+        """A user's test may be the caller, before any run or on a copy of the sensor."""
+        return self.__try if self.__try and self.__try.check.task is self else self._deferral_try(context)
+
+    def _deferral_try(self, context: Context) -> Try:
+        from airflow_deferral_provider._worker.check import Check, Try
+        from airflow_deferral_provider._worker.job import Job
+        from airflow_deferral_provider._worker.job_record import JobRecord
+        from airflow_deferral_provider._worker.source_check import poke_of_a_subclass
+
+        source, has_own_poke = self._source_check(), self.is_replaced("poke", BaseDeferrableSensor)
+        job = Job(
+            self,
+            self.source_class,
+            submit=partial(self.before_waiting, context),
+            announce=partial(self.announce_job, context),
+            cancel_request=self.cancel_request,
+            send_once=self.send_once,
+            record=JobRecord(context),
+        )
+        check = Check(
+            self,
+            rules=self._deferral_rules,
+            poke=partial(poke_of_a_subclass, self.poke) if has_own_poke else source.poke,
+            has_effect=source.has_effect,
+            resume_at="execute_complete",
+            prepare=self.read_context,
+            pinned=(*self.template_fields, *self.pinned_fields),
+            job=job if self._has_a_job else None,
+            request_timeout=self.__request_timeout,
+            on_late=self._late_callbacks,
+        )
+        self.__try = Try(check, context)
+        return self.__try
+
+    def _source_check(self) -> SourceCheck:
+        from airflow_deferral_provider._worker.source_check import SourceCheck
+
+        condition = self._condition_if_nothing_is_ignored
+        return SourceCheck(
+            self.source_class, condition, self.own_hook, self.answer_judge, self.optional_conn_id
+        )
+
+    def _condition_if_nothing_is_ignored(self) -> Condition:
+        try:
+            inspect.signature(self.condition).bind()
+        except (TypeError, ValueError):
+            raise LastingFault(
+                f"{type(self).__name__} has an attribute of its own named 'condition', which hides the "
+                "method that says what the sensor waits for. Rename that attribute."
+            ) from None
+        for name in ("_get_next_poke_interval", *self.uncalled_methods):
+            if inspect.getattr_static(self, name, None) is not getattr(BaseSensorOperator, name, None):
+                raise LastingFault(
+                    f"{type(self).__name__} overrides {name} of the official sensor, which this one would "
+                    "never call. Move that logic into poke(), or into an argument."
+                )
+        return self.condition()
+
+    def _deferral_rules(self) -> Rules:
+        from airflow_deferral_provider._status.words import description_of
+
+        return self._common_rules(
+            mode=classifier.of_ours(self).mode,
             execution_timeout=self.execution_timeout.total_seconds() if self.execution_timeout else None,
-            soft_fail=self.soft_fail,
             silent_fail=self.silent_fail,
             never_fail=self.never_fail,
             quiet_period=self._quiet_period,
-            late_after=self._late_seconds,
             condition_may_change=self.condition_may_change,
-            request_timeout=self.request_timeout if self._has_request_timeout else None,
+            awaited=description_of(self.describe) or self.task_id,
         )
-
-    def _deferral_run(self, context: Context) -> WorkerRun:
-        """A new run, which a subclass's call of ``super().poke()`` then belongs to."""
-        from airflow_deferral_provider._runtime.worker import WorkerRun
-
-        self._worker_run = WorkerRun(
-            self, self._contract_rules, context, starts_work=self._starts_work, own_poke=self._has_own_poke
-        )
-        return self._worker_run

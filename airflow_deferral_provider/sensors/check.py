@@ -18,7 +18,7 @@ class CheckSensor(BaseDeferrableSensor):
     template_fields: Sequence[str] = ("check_kwargs",)
     template_fields_renderers = {"check_kwargs": "json"}  # noqa: RUF012
     shallow_copy_attrs: Sequence[str] = ("check",)
-    source_class = "airflow_deferral_provider.sources._check:FunctionSource"
+    source_class = "airflow_deferral_provider._backends.function:FunctionSource"
 
     def __init__(
         self, *, check: Callable[..., Any], check_kwargs: Mapping[str, Any] | None = None, **kwargs: Any
@@ -32,7 +32,7 @@ class CheckSensor(BaseDeferrableSensor):
     def condition(self) -> dict[str, Any]:
         if not isinstance(self.check_kwargs, Mapping | None):
             raise arguments.refuse("check_kwargs", self.check_kwargs, "must be a dict")
-        return {"options": {"check": _name_of(self.check)}, "kwargs": encode(self.check_kwargs or {})}
+        return {"kwargs": encode(self.check_kwargs or {})}
 
     def describe(self) -> str:
         return f"the check {_name_of(self.check)}" + (

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from airflow_deferral_provider.sensors.base import BaseDeferrableSensor
-from airflow_deferral_provider.sources import arguments
+from airflow_deferral_provider.sources import arguments, spell_time
 
 if TYPE_CHECKING:
     from airflow_deferral_provider._airflow.sdk import Context
@@ -23,7 +23,7 @@ class DateTimeSensor(BaseDeferrableSensor):
     """
 
     template_fields: Sequence[str] = ("target_time",)
-    source_class = "airflow_deferral_provider.sources._date_time:ClockSource"
+    source_class = "airflow_deferral_provider._backends.clock:ClockSource"
 
     def __init__(
         self,
@@ -60,9 +60,9 @@ class DateTimeSensor(BaseDeferrableSensor):
                 "target_time=%r has no date, so it is read as %s, on the try's first day in UTC. "
                 "Put the date in front, as in '{{ ds }} 06:00'.",
                 self.target_time,
-                self._moment.isoformat(),
+                spell_time(self._moment),
             )
         return {"moment": self._moment.isoformat()}
 
     def describe(self) -> str:
-        return f"the time {self._moment.isoformat()}"
+        return f"the time {spell_time(self._moment)}"

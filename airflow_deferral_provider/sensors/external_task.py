@@ -13,8 +13,7 @@ from airflow_deferral_provider.sensors import _schedule
 from airflow_deferral_provider.sensors._calendar import earlier_by
 from airflow_deferral_provider.sensors._context import dag_timezone, date_of_run
 from airflow_deferral_provider.sensors.base import BaseDeferrableSensor
-from airflow_deferral_provider.sources import LastingFault, arguments
-from airflow_deferral_provider.sources._spelling import spell_date
+from airflow_deferral_provider.sources import LastingFault, arguments, spell_time
 
 if TYPE_CHECKING:
     from airflow_deferral_provider._airflow.sdk import Context
@@ -65,7 +64,7 @@ class ExternalTaskSensor(BaseDeferrableSensor):
     )
     ui_color = official.OfficialSensor.ui_color
     operator_extra_links = (official.ExternalDagLink(),)
-    source_class = "airflow_deferral_provider.sources._external_task:ExternalTaskSource"
+    source_class = "airflow_deferral_provider._backends.external_task:ExternalTaskSource"
 
     def __init__(
         self,
@@ -160,9 +159,9 @@ class ExternalTaskSensor(BaseDeferrableSensor):
         part = ", ".join(condition["task_ids"]) or group
         what = f"{part} in the DAG {condition['dag_id']}" if part else f"the DAG {condition['dag_id']}"
         if len(dates) > 1:
-            when = f", in {len(dates)} runs from {spell_date(dates[0])} to {spell_date(dates[-1])}"
+            when = f", in {len(dates)} runs from {spell_time(dates[0])} to {spell_time(dates[-1])}"
         else:
-            when = f" at {spell_date(dates[0])}" if dates else ", of which no run is due"
+            when = f" at {spell_time(dates[0])}" if dates else ", of which no run is due"
         allowed = condition["allowed"]
         return what + when + ("" if allowed == ["success"] else f" (in the state {' or '.join(allowed)})")
 

@@ -25,7 +25,7 @@ class FileSensor(MatchingSensor):
 
     template_fields: Sequence[str] = ("filepath", "fs_conn_id", *MatchingSensor.template_fields)
     ui_color = "#91818a"
-    source_class = "airflow_deferral_provider.sources._file:FileSource"
+    source_class = "airflow_deferral_provider._backends.file:FileSource"
 
     def __init__(
         self,

@@ -33,7 +33,7 @@ class HttpSensor(BaseDeferrableSensor):
 
     template_fields: Sequence[str] = ("endpoint", "request_params", "headers", "http_conn_id")
     pinned_fields: Sequence[str] = ("request_kwargs", "success_when", "failure_when")
-    source_class = "airflow_deferral_provider.sources._http:HttpSource"
+    source_class = "airflow_deferral_provider._backends.http:HttpSource"
 
     def __init__(
         self,

@@ -1,13 +1,12 @@
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from datetime import UTC, datetime, timedelta
+from collections.abc import Sequence
+from datetime import datetime, timedelta
 from typing import Any
 
 from airflow_deferral_provider._airflow.sdk import conf
 from airflow_deferral_provider.sensors.base import BaseDeferrableSensor
-from airflow_deferral_provider.sources import arguments
-from airflow_deferral_provider.sources._spelling import spell_date
+from airflow_deferral_provider.sources import arguments, spell_time
 
 
 def _list_limit() -> int:
@@ -67,19 +66,18 @@ class MatchingSensor(BaseDeferrableSensor):
         if "min_size" in rules:
             parts.append(f"{rules['min_size']:,} or more bytes each")
         if "newer_than" in rules:
-            parts.append(f"modified after {spell_date(datetime.fromtimestamp(rules['newer_than'], UTC))}")
+            parts.append(f"modified after {spell_time(rules['newer_than'])}")
         if self._quiet_period:
             parts.append(f"unchanged for {self._quiet_period:g} s")
         if self.answer_judge():
             parts.append("accepted by its callable")
         return f" ({', '.join(parts)})" if parts else ""
 
-    def _defer_or_return(self, run: Callable[[], Any]) -> Any:
-        value = super()._defer_or_return(run)
-        if isinstance(value, list) and len(value) >= _list_limit():
+    def _on_success(self, result: Any) -> Any:
+        if isinstance(result, list) and len(result) >= _list_limit():
             self.log.warning(
                 "The returned list is cut at %d matches, one more than [core] max_map_length. "
                 "There may be more, and it cannot be mapped over.",
-                len(value),
+                len(result),
             )
-        return value
+        return result

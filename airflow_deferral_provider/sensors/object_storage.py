@@ -23,7 +23,7 @@ class ObjectStorageSensor(MatchingSensor):
     """
 
     template_fields: Sequence[str] = ("path", "conn_id", *MatchingSensor.template_fields)
-    source_class = "airflow_deferral_provider.sources._object_storage:ObjectStorageSource"
+    source_class = "airflow_deferral_provider._backends.object_storage:ObjectStorageSource"
 
     def __init__(self, *, path: Any, conn_id: str | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)

@@ -18,7 +18,7 @@ class RedisKeySensor(BaseDeferrableSensor):
 
     template_fields: Sequence[str] = ("key", "redis_conn_id")
     ui_color = "#f0eee4"
-    source_class = "airflow_deferral_provider.sources._redis:RedisSource"
+    source_class = "airflow_deferral_provider._backends.redis:RedisSource"
 
     def __init__(self, *, key: str, redis_conn_id: str, read_value: bool = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)

@@ -6,8 +6,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from airflow_deferral_provider._airflow.masker import masked
+from airflow_deferral_provider._backends import locations
 from airflow_deferral_provider.sensors.matching import MatchingSensor
-from airflow_deferral_provider.sources import _locations, arguments, encode
+from airflow_deferral_provider.sources import arguments, encode
 
 if TYPE_CHECKING:
     from airflow_deferral_provider._airflow.sdk import Context
@@ -56,7 +57,7 @@ class S3KeySensor(MatchingSensor):
     )
     aws_hook_class: ClassVar[Any] = _S3Hook()
     uncalled_methods = ("_check_key", "_defer")
-    source_class = "airflow_deferral_provider.sources._s3:S3Source"
+    source_class = "airflow_deferral_provider._backends.s3:S3Source"
     optional_conn_id = "aws_default"
     _built_hook: Any = None
 
@@ -155,7 +156,7 @@ class S3KeySensor(MatchingSensor):
         return "wildcard" if self.wildcard_match else "regex" if self.use_regex else "exact"
 
     def _keys(self) -> list[list[str]]:
-        return _locations.s3_keys(self.bucket_key, self.bucket_name, self._match)
+        return locations.s3_keys(self.bucket_key, self.bucket_name, self._match)
 
     def answer_judge(self) -> Callable[[Answer, Context], Any] | None:
         return None if self.check_fn is None else self._check_files

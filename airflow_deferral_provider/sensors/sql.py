@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 from airflow_deferral_provider._airflow.masker import masked
 from airflow_deferral_provider._airflow.sdk import BaseHook, PokeReturnValue
+from airflow_deferral_provider._backends import locations
+from airflow_deferral_provider._backends.rows import first_cell
 from airflow_deferral_provider.sensors.base import BaseDeferrableSensor
-from airflow_deferral_provider.sources import LastingFault, _locations, arguments, encode
-from airflow_deferral_provider.sources._rows import first_cell
+from airflow_deferral_provider.sources import LastingFault, arguments, encode
 
 if TYPE_CHECKING:
     from airflow_deferral_provider._airflow.sdk import Context
@@ -34,7 +35,7 @@ class SqlSensor(BaseDeferrableSensor):
     template_fields_renderers = {"sql": "sql"}  # noqa: RUF012
     ui_color = "#7c7287"
     uncalled_methods = ("_reason_not_to_defer",)
-    source_class = "airflow_deferral_provider.sources._database.sql:SqlSource"
+    source_class = "airflow_deferral_provider._backends.database.sql:SqlSource"
 
     def __init__(
         self,
@@ -77,7 +78,7 @@ class SqlSensor(BaseDeferrableSensor):
             "parameters": encode(self.parameters),
             "fail_on_empty": bool(self.fail_on_empty),
             "any_row": self.answer_judge() is not None,
-            "notify_channel": _locations.channel("notify_channel", self.notify_channel),
+            "notify_channel": locations.channel("notify_channel", self.notify_channel),
         }
 
     def describe(self) -> str:

@@ -7,21 +7,21 @@ from zoneinfo import ZoneInfo
 
 from airflow_deferral_provider.sensors._context import dag_timezone, date_of_run
 from airflow_deferral_provider.sensors.base import BaseDeferrableSensor
-from airflow_deferral_provider.sources import arguments
+from airflow_deferral_provider.sources import arguments, spell_time
 
 if TYPE_CHECKING:
     from airflow_deferral_provider._airflow.sdk import Context
 
 
 class _ClockSensor(BaseDeferrableSensor):
-    source_class = "airflow_deferral_provider.sources._date_time:ClockSource"
+    source_class = "airflow_deferral_provider._backends.clock:ClockSource"
     target_datetime: datetime
 
     def condition(self) -> dict[str, Any]:
         return {"moment": self.target_datetime.isoformat()}
 
     def describe(self) -> str:
-        return f"the time {self.target_datetime.isoformat()}"
+        return f"the time {spell_time(self.target_datetime)}"
 
 
 class TimeSensor(_ClockSensor):

@@ -1,11 +1,18 @@
-"""The kit for writing a backend. The built-in ones, in this package's private modules, use no more."""
+"""The kit for writing a backend. The built-in ones, in ``_backends``, use no more."""
 
 import pkgutil
 from typing import TYPE_CHECKING, Any
 
 from airflow_deferral_provider._contract.plain import decode, encode
+from airflow_deferral_provider._contract.spelling import spell_time
 from airflow_deferral_provider.sources import arguments
-from airflow_deferral_provider.sources._faults import LastingFault, PassingFault, causes, class_names
+from airflow_deferral_provider.sources._faults import (
+    LastingFault,
+    PassingFault,
+    causes,
+    class_names,
+    is_refused_certificate,
+)
 
 if TYPE_CHECKING:
     from airflow_deferral_provider._contract.answer import Answer, Condition
@@ -25,6 +32,8 @@ __all__ = [
     "class_names",
     "decode",
     "encode",
+    "is_refused_certificate",
+    "spell_time",
 ]
 
 #: Loaded on first use. Sensors import this package, and parsing a DAG needs none of these.

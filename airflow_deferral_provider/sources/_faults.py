@@ -52,11 +52,19 @@ def class_names(error: BaseException) -> set[str]:
     return {kind.__name__ for cause in causes(error) for kind in type(cause).__mro__}
 
 
+def is_refused_certificate(error: BaseException) -> bool:
+    """Libraries report that as a broken connection, but waiting does not mend it."""
+    # Redis' client keeps only the text of the cause.
+    return any(
+        isinstance(cause, ssl.SSLCertVerificationError) or "CERTIFICATE_VERIFY_FAILED" in str(cause)
+        for cause in causes(error)
+    )
+
+
 def is_network_error(error: BaseException) -> bool:
     """Whether it comes from a socket that failed. A refused certificate does not count."""
-    chain = list(causes(error))
-    return not any(isinstance(cause, ssl.SSLCertVerificationError) for cause in chain) and any(
+    return not is_refused_certificate(error) and any(
         isinstance(cause, ConnectionError | TimeoutError | socket.gaierror | ssl.SSLEOFError)
         or (isinstance(cause, OSError) and cause.errno in _NO_ROUTE)
-        for cause in chain
+        for cause in causes(error)
     )

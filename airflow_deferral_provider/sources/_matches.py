@@ -8,8 +8,6 @@ from typing import Any
 
 from airflow_deferral_provider._contract.answer import Answer, Condition
 
-_MAX_PAGE_BYTES = 16 * 1024 * 1024
-
 
 class Matches:
     """
@@ -18,9 +16,6 @@ class Matches:
     It reads the rules that ``MatchingSensor.match_rules`` puts in the condition: ``"min_size"``,
     ``"newer_than"`` and ``"min_count"`` say what is complete, ``"limit"`` is the most that are listed, and
     ``"scan_all"`` asks that the fingerprint cover the rest too.
-
-    An asset watcher adds ``"pick"``, a function that turns an item into an arrival, or into None if it is not
-    new. The earliest arrivals are then listed.
     """
 
     __slots__ = ("_condition", "count", "digest", "limit", "listed", "passed_over")
@@ -44,16 +39,15 @@ class Matches:
             self.passed_over += 1
             return False
         self.count += 1
-        if pick := rules.get("pick"):
-            if arrival := pick(item):
-                self.listed.append(arrival)
-                if arrival.size * self.limit > _MAX_PAGE_BYTES:
-                    self.limit = _MAX_PAGE_BYTES // arrival.size
-            if len(self.listed) >= 2 * self.limit:
-                self.listed = _earliest(self.listed)[: self.limit]
-        elif len(self.listed) < self.limit and self.listed[-1:] != [item]:
-            self.listed.append(item)
+        self._list(item)
         return True
+
+    def _list(self, item: Any) -> None:
+        if len(self.listed) < self.limit and self.listed[-1:] != [item]:
+            self.listed.append(item)
+
+    def _in_order(self, listed: list[Any]) -> list[Any]:
+        return listed
 
     @property
     def enough(self) -> bool:
@@ -80,12 +74,7 @@ class Matches:
             if lacking := each.lacking:
                 return Answer.not_yet(f"{lacking} for {name}" if len(matches) > 1 else lacking, **fields)
         digests = hashlib.sha256(repr([each.digest for each in matches.values()]).encode())
-        rules = next(iter(matches.values()))._condition  # noqa: SLF001
         listed = [item for each in matches.values() for item in each.listed]
         limit = min(each.limit for each in matches.values())
-        listed = (_earliest(listed) if "pick" in rules else listed)[:limit]
+        listed = next(iter(matches.values()))._in_order(listed)[:limit]  # noqa: SLF001
         return Answer("found", listed, fingerprint=digests.hexdigest()[:16], **fields)
-
-
-def _earliest(arrivals: list[Any]) -> list[Any]:
-    return sorted(arrivals, key=lambda arrival: arrival.time)

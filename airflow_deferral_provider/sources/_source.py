@@ -25,6 +25,26 @@ class Topics(Protocol):
         """Gives an ``asyncio.Event`` that is set when topics come or go. ``await it.within(seconds)``."""
 
 
+class _Clock(Protocol):
+    def time(self) -> float: ...
+
+
+class _Runner(Protocol):
+    """What runs a source gives it these. ``Source`` documents them."""
+
+    connection: Any
+    options: dict[str, Any]
+    on_worker: bool
+    hook: Any
+    concurrency: int
+
+    @property
+    def clock(self) -> _Clock: ...
+    def request(self) -> AbstractAsyncContextManager[None]: ...
+    def slow_down(self) -> None: ...
+    async def in_thread(self, function: Callable[..., T], args: Sequence[Any], asks_airflow: bool) -> T: ...
+
+
 class Source:
     """
     Checks conditions on one connection. Override ``check``, and whatever else the backend needs.
@@ -42,7 +62,7 @@ class Source:
     #: A check that was quick and then takes 10 s is cancelled and begun again, unless this is False.
     restarts_checks = True
 
-    def __init__(self, runner: Any) -> None:
+    def __init__(self, runner: _Runner) -> None:
         self.__runner = runner
         self.connection: Any = runner.connection
         self.options: dict[str, Any] = runner.options
@@ -127,8 +147,7 @@ class Source:
 
     def request(self) -> AbstractAsyncContextManager[None]:
         """Put a round trip under the connection's limits on concurrency, rate and time."""
-        limits: AbstractAsyncContextManager[None] = self.__runner.request()
-        return limits
+        return self.__runner.request()
 
     def slow_down(self) -> None:
         """Halve the request rate of this check's lane, which the server throttles. It recovers by itself."""
@@ -136,7 +155,7 @@ class Source:
 
     def current_time(self) -> float:
         """Seconds since the epoch, by the clock that the sensor goes by."""
-        return float(self.__runner.clock.time())
+        return self.__runner.clock.time()
 
     async def in_thread(self, function: Callable[..., T], *args: Any, asks_airflow: bool = True) -> T:
         """
@@ -144,8 +163,7 @@ class Source:
 
         :param asks_airflow: False is cheaper, for a call that is sure to look up no connection or Variable.
         """
-        result: T = await self.__runner.in_thread(function, args, asks_airflow)
-        return result
+        return await self.__runner.in_thread(function, args, asks_airflow)
 
     async def require_modules(self, requirement: str, *modules: str) -> None:
         """Import modules off the loop, or fail with the ``pip install`` of the requirement that has them."""

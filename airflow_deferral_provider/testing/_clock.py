@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from datetime import datetime
 
-from airflow_deferral_provider._runtime.surroundings import Clock
+from airflow_deferral_provider._checks.environment import Clock
 
 
 class FakeClock(Clock):

@@ -22,6 +22,8 @@ from types import CellType, FunctionType, MemberDescriptorType, MethodType, Modu
 from typing import Any, NamedTuple
 from unittest.mock import NonCallableMock
 
+from airflow_deferral_provider._adoption import classifier
+
 _NEVER_USERS = {"airflow", "airflow_deferral_provider", *sys.stdlib_module_names}
 #: The attributes in which each kind of wrapper keeps what it wraps.
 _WRAPPERS: dict[type, tuple[str, ...]] = {
@@ -58,7 +60,7 @@ def newly_parsed(sensor: Any, caller: Caller) -> Iterator[Any]:
     """A copy of the sensor, ready to run. Whatever it remembers is forgotten at the end of the block."""
     with ExitStack() as undo:
         # In poke mode there is only one run, in the middle of which the test changes things.
-        if getattr(sensor, "_waiting_mode", None) != "poke":
+        if not (classifier.is_ours(sensor) and classifier.of_ours(sensor).mode == "poke"):
             _Memory(sensor, caller, undo).note_all()
         yield sensor.prepare_for_execution()
 

@@ -15,11 +15,16 @@ from weakref import WeakValueDictionary
 from airflow.triggers.base import BaseTrigger
 
 from airflow_deferral_provider._airflow import mapping, sdk
+from airflow_deferral_provider._airflow.sdk import Logged
 from airflow_deferral_provider._airflow.worker import call_execute
+from airflow_deferral_provider._checks.environment import Clock, Environment, environment
+from airflow_deferral_provider._checks.faults import Reported
+from airflow_deferral_provider._checks.settings import Settings
 from airflow_deferral_provider._contract import status
-from airflow_deferral_provider._runtime.hint import answer_or_raise, hint
-from airflow_deferral_provider._runtime.settings import Settings
-from airflow_deferral_provider._runtime.surroundings import Clock, Surroundings, surroundings
+from airflow_deferral_provider._contract.answer import Fault
+from airflow_deferral_provider._worker import in_helper
+from airflow_deferral_provider._worker.check import InTriggerer
+from airflow_deferral_provider._worker.deployment import Deployment, deployment
 from airflow_deferral_provider.sources import Answer, Condition, LastingFault, Source
 from airflow_deferral_provider.sources.arguments import instant
 from airflow_deferral_provider.testing._clock import AnnouncingClock
@@ -147,7 +152,7 @@ class SensorRun:
             raise AssertionError("the trigger ended without an event")
 
         with no_blocking(), in_place_of_airflow(self._upstream):
-            event = self._surrounded().run(asyncio.run, first_event(self.trigger()), debug=True)
+            event = self._in_its_environment().run(asyncio.run, first_event(self.trigger()), debug=True)
         self.events.append(stored("the event", event))
         return self.events[-1]
 
@@ -175,31 +180,18 @@ class SensorRun:
             self.start()
         return self
 
-    def _surrounded(self) -> contextvars.Context:
+    def _in_its_environment(self) -> contextvars.Context:
         """A context in which sensors and triggers use this run's clock and settings."""
-        ours = Surroundings(
-            self._clock,
-            lambda: Settings.load()._replace(**self._settings),
-            lambda: self.triggerer_alive,
-            self._for_this_process,
-            self._record,
-        )
         context = contextvars.copy_context()
-        context.run(surroundings.set, ours)
+        context.run(
+            environment.set, Environment(self._clock, lambda: Settings.load()._replace(**self._settings))
+        )
+        context.run(deployment.set, _InThisProcess(self))
         return context
 
-    def _record(self, ti: Any, key: str, what: status.Status, sensor: Any) -> None:
-        self.status = stored(f"the XCom {key}", status.dump(what))
-
-    def _for_this_process(self, context: Any, memo: dict[str, Any], timeout: float) -> dict[str, Any]:
-        """A test's patches and breakpoints would not reach a helper process."""
-        _runs[key := str(id(self))] = self
-        condition = {"run": key, "memo": memo}
-        return {"source": _PokeHere, "condition": condition, "request_timeout": timeout}
-
-    def _hint(self, memo: dict[str, Any]) -> Answer:
+    def _poke_as_a_helper(self, passed_on: dict[str, Any]) -> Answer | Fault:
         with self._as_a_task(copy.deepcopy(self.ti)) as (task, context):  # only what a worker pushes is kept
-            return answer_or_raise(self._surrounded().run(hint, task, context, memo))
+            return self._in_its_environment().run(in_helper.answer, task, context, passed_on)
 
     @contextmanager
     def _as_a_task(self, ti: TaskInstance) -> Iterator[tuple[Any, Any]]:
@@ -216,7 +208,7 @@ class SensorRun:
         self.value = self.error = None
         with self._as_a_task(self.ti) as (task, context):
             try:
-                value = self._surrounded().run(run, task, context)
+                value = self._in_its_environment().run(run, task, context)
             except sdk.TaskDeferred as deferral:
                 classpath, arguments = deferral.trigger.serialize()
                 with suppress(LastingFault, NotImplementedError, AttributeError, TypeError):
@@ -238,6 +230,25 @@ class SensorRun:
 _runs: WeakValueDictionary[str, SensorRun] = WeakValueDictionary()
 
 
+class _InThisProcess(Deployment):
+    def __init__(self, run: SensorRun) -> None:
+        self._run = run
+
+    def triggerer_may_be_alive(self) -> bool:
+        return self._run.triggerer_alive
+
+    def write_status(self, ti: Any, record: status.Status, task: Logged) -> None:
+        self._run.status = stored("the status", status.dump(record))
+
+    def ask_for_a_helper(self, context: Any, passed_on: dict[str, Any], timeout: float) -> InTriggerer:
+        """A test's patches and breakpoints would not reach a helper process."""
+        _runs[key := str(id(self._run))] = self._run
+        return InTriggerer(_PokeHere, {"run": key, "passed_on": passed_on}, request_timeout=timeout)
+
+
 class _PokeHere(Source):
     async def check(self, condition: Condition) -> Answer:
-        return await self.in_thread(_runs[condition["run"]]._hint, condition["memo"])  # noqa: SLF001
+        poke = _runs[condition["run"]]._poke_as_a_helper  # noqa: SLF001
+        if isinstance(outcome := await self.in_thread(poke, condition["passed_on"]), Fault):
+            raise Reported(outcome)
+        return outcome

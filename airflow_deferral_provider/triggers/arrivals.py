@@ -14,14 +14,15 @@ from airflow.triggers.base import TriggerEvent
 
 from airflow_deferral_provider._airflow.assets import TAKES_A_QUEUE, EventTrigger, has_state_store
 from airflow_deferral_provider._airflow.masker import masked
+from airflow_deferral_provider._backends import locations
+from airflow_deferral_provider._backends.database.audit_rows import AuditRowsSource
+from airflow_deferral_provider._backends.file import FileSource
+from airflow_deferral_provider._backends.s3 import S3Source
 from airflow_deferral_provider._contract.cursor import Arrival, Cursor
 from airflow_deferral_provider._contract.file_cursor import FileCursor
 from airflow_deferral_provider._contract.plain import fingerprint, is_plain
-from airflow_deferral_provider._runtime.arrivals import Arrivals
-from airflow_deferral_provider.sources import Condition, LastingFault, Source, _locations
-from airflow_deferral_provider.sources._database.audit_rows import AuditRowsSource
-from airflow_deferral_provider.sources._file import FileSource
-from airflow_deferral_provider.sources._s3 import S3Source
+from airflow_deferral_provider._triggerer.asset_watcher import AssetWatcher
+from airflow_deferral_provider.sources import Condition, LastingFault, Source
 from airflow_deferral_provider.sources.arguments import one_or_many, seconds, text
 from airflow_deferral_provider.triggers.base import classpath
 
@@ -86,8 +87,16 @@ class ArrivalTrigger(EventTrigger):  # type: ignore[misc]
         raise NotImplementedError
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
-        arrivals = Arrivals(self, self._condition, self._cursor_key, self._new_cursor, self._arrival)
-        async for payload in arrivals.payloads():
+        watcher = AssetWatcher(
+            self,
+            self.source,
+            self.poke_interval,
+            self._condition,
+            self._cursor_key,
+            self._new_cursor,
+            self._arrival,
+        )
+        async for payload in watcher.payloads():
             yield TriggerEvent(payload)
 
     @property
@@ -131,7 +140,7 @@ class NewS3ObjectTrigger(ArrivalTrigger):
 
     def _condition(self) -> Condition:
         arguments = self._arguments
-        keys = _locations.s3_keys(arguments["bucket_key"], arguments["bucket_name"], "wildcard")
+        keys = locations.s3_keys(arguments["bucket_key"], arguments["bucket_name"], "wildcard")
         return {
             "conn_id": arguments["aws_conn_id"] or None,
             # No worker has settled whether there is one.
@@ -240,4 +249,4 @@ class NewAuditRowTrigger(ArrivalTrigger):
     def _condition(self) -> Condition:
         arguments = dict(self._arguments)
         time_column = text("time_column", arguments.pop("time_column"))
-        return {**_locations.audit_rows(**arguments), "time_column": time_column}
+        return {**locations.audit_rows(**arguments), "time_column": time_column}

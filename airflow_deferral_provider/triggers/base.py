@@ -1,141 +1,81 @@
 from __future__ import annotations
 
-import asyncio
 import sys
 from collections.abc import AsyncIterator
-from contextlib import suppress
 from typing import Any, ClassVar
 
 from airflow.triggers.base import BaseTrigger, TriggerEvent
-from asgiref.sync import sync_to_async
 
 from airflow_deferral_provider._contract.records import Plan
-from airflow_deferral_provider._runtime.memory import try_is_deferred
-from airflow_deferral_provider._runtime.one_off import find_source
-from airflow_deferral_provider._runtime.reports import TOLD_KEY
-from airflow_deferral_provider._runtime.secrets import DIGEST_KEY
-from airflow_deferral_provider._runtime.threads import off_the_loop
-from airflow_deferral_provider._runtime.trigger import TriggerLoop, cancel_work
+from airflow_deferral_provider._triggerer.cancelling import Cancel, cancel_job
+from airflow_deferral_provider._triggerer.loop import TriggerLoop
 from airflow_deferral_provider.sources import Condition, Source
-
-_CANCEL_TIMEOUT = 60.0
-#: In a cancel request, the path of the source that sends it, where that is not the one that is watched.
-_JOB_SOURCE_KEY = "deferral_source"
 
 
 class ConditionTrigger(BaseTrigger):
     """
-    Watches a condition until it holds or a worker should look. It never fails a task.
+    Watches a condition until it holds or a worker should poke. It never fails a task.
 
-    Sensors build their triggers.
+    Sensors build their triggers. An argument that a later release adds is ignored, so a change that must not
+    be ignored needs a trigger of a new name.
 
     :param condition: what to wait for, as plain JSON.
+    :param connection_digest: of the connection that the worker has used.
     :param request_timeout: the sensor's own, if it has one.
-    :param cancel: if the sensor has a job, the request that stops it. Empty where there is no such request.
-    :param plan: the fields of a ``Plan``.
+    :param cancel_job: if the sensor has a job, how to stop it.
+
+    The other arguments are the fields of a ``Plan``.
     """
 
     source: ClassVar[type[Source]]
 
-    def __init__(
-        self,
-        *,
-        condition: Condition,
-        request_timeout: float | None = None,
-        cancel: Condition | None = None,
-        **plan: Any,
-    ) -> None:
+    def __init__(self, **arguments: Any) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
+        given = _upgraded(arguments)
         # Thousands of conditions then share one copy of each name.
-        self.condition = {sys.intern(str(name)): value for name, value in condition.items()}
-        self.digest = self.condition.pop(DIGEST_KEY, None)
-        self.told = self.condition.pop(TOLD_KEY, None)
-        self.request_timeout = request_timeout
-        self.cancel = cancel
-        self.plan = Plan(**plan)
+        self.condition: Condition = {
+            sys.intern(str(name)): value for name, value in given["condition"].items()
+        }
+        self.connection_digest: str | None = given.get("connection_digest")
+        self.request_timeout: float | None = given.get("request_timeout")
+        self.cancel_job: Cancel | None = given.get("cancel_job")
+        self.plan = Plan(**{name: given[name] for name in Plan._fields if given.get(name) is not None})
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
-        # An older triggerer refuses these, as it must: it would misread a job's result, or share a write.
-        # They are left out where unused, so that it can run all other waits.
-        plan = self.plan._asdict()
-        given = {"request_timeout": self.request_timeout, "cancel": self.cancel}
-        given["effect_key"] = plan.pop("effect_key")
-        newer = {name: value for name, value in given.items() if value is not None}
-        ours = {DIGEST_KEY: self.digest, TOLD_KEY: self.told}
-        condition = self.condition | {name: value for name, value in ours.items() if value}
-        return classpath(self), {"condition": condition, **plan, **newer}
+        names = ("condition", "connection_digest", "request_timeout", "cancel_job")
+        plan = self.plan._asdict() | {"known_answers": list(self.plan.known_answers)}
+        return classpath(self), {name: getattr(self, name) for name in names} | plan
 
     def run(self) -> AsyncIterator[TriggerEvent]:
         return TriggerLoop(self).run()
 
     async def on_kill(self) -> None:
         """Airflow 3.3 calls this when a task is cleared or marked, but also when its trigger has moved."""
-        if not self.cancel:
-            return
-        # Airflow repeats its cancellation every second until this returns, which would cut the request short.
-        cancelling = asyncio.create_task(self._cancel_job(self.cancel))
-        while not cancelling.done():
-            with suppress(asyncio.CancelledError):
-                await asyncio.shield(cancelling)
-
-    async def _cancel_job(self, request: Condition) -> None:
-        try:
-            async with asyncio.timeout(_CANCEL_TIMEOUT):
-                if await sync_to_async(try_is_deferred)(self.task_instance):
-                    self.log.info("The task is still deferred, so its job goes on.")
-                    return
-                path = request.get(_JOB_SOURCE_KEY)
-                source = await (off_the_loop(find_source, path) if path else self.find_source())
-                await cancel_work(source, request, self.request_timeout)
-        except Exception as error:
-            self.log.warning("Could not cancel the job, which may still be running: %r", error)
-        else:
-            self.log.info("Cancelled the job.")
+        if self.cancel_job:
+            await cancel_job(self, self.cancel_job)
 
     async def find_source(self) -> type[Source]:
         return self.source
 
 
-class SourceTrigger(ConditionTrigger):
-    """
-    The trigger of any source that has none named after it.
-
-    :param source_path: the source's class, as ``module:Class``.
-    """
-
-    def __init__(self, *, source_path: str, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.source_path = source_path
-
-    def serialize(self) -> tuple[str, dict[str, Any]]:
-        path, arguments = super().serialize()
-        return path, {"source_path": self.source_path, **arguments}
-
-    async def find_source(self) -> type[Source]:
-        return await off_the_loop(find_source, self.source_path)
-
-
-def trigger_for(
-    source: type[Source], job_source: type[Source] | None = None, **arguments: Any
-) -> ConditionTrigger:
-    if arguments.get("cancel") and job_source and job_source is not source:
-        arguments["cancel"] = {**arguments["cancel"], _JOB_SOURCE_KEY: _path_of(job_source)}
-    named = _named_trigger(source)
-    return named(**arguments) if named else SourceTrigger(source_path=_path_of(source), **arguments)
-
-
-def _named_trigger(source: type[Source]) -> type[ConditionTrigger] | None:
-    return next(
-        (each for each in ConditionTrigger.__subclasses__() if vars(each).get("source") is source), None
-    )
-
-
-def _path_of(source: type[Source]) -> str:
-    """Ours are reached through their triggers' public names, which leaves their modules free to move."""
-    named = _named_trigger(source)
-    if named and named.__module__.startswith(f"{__package__}."):
-        return f"{__package__}:{named.__name__}.source"
-    return f"{source.__module__}:{source.__qualname__}"
+def _upgraded(stored: dict[str, Any]) -> dict[str, Any]:
+    """Up to 0.2.0, the condition and the request that cancels a job held some of the other arguments."""
+    if "trust" in stored:
+        return stored
+    condition, request = dict(stored["condition"]), dict(stored.get("cancel") or {})
+    status_id, *known_answers = condition.pop("deferral_told", "").split() or [None]
+    cancel = {name: request.pop(f"deferral_{name}", None) for name in ("connection", "source")}
+    return {
+        "connection_digest": condition.pop("deferral_connection", None),
+        "trust": "confirm" if stored.get("confirm") else "counts",
+        "status_id": status_id,
+        "known_answers": known_answers,
+        "cancel_job": Cancel(request=request, connection_digest=cancel["connection"], source=cancel["source"])
+        if request
+        else None,
+        **stored,
+        "condition": condition,
+    }
 
 
 def classpath(trigger: object) -> str:

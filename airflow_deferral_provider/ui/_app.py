@@ -8,8 +8,8 @@ from fastapi.responses import FileResponse, JSONResponse
 from fastapi.staticfiles import StaticFiles
 
 from airflow_deferral_provider._airflow import access
-from airflow_deferral_provider._waits import listing, views
-from airflow_deferral_provider._waits.listing import Listing, Wait
+from airflow_deferral_provider._status import listing, views
+from airflow_deferral_provider._status.listing import Listing, Wait
 
 MAX_PAGE = 500
 

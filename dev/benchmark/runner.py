@@ -14,7 +14,7 @@ from typing import Any
 
 import psutil
 
-from airflow_deferral_provider._watcher.group import COALESCE
+from airflow_deferral_provider._triggerer.scheduler.group import COALESCE
 
 
 class TimedLoop(asyncio.SelectorEventLoop):
@@ -49,7 +49,7 @@ class Runner:
         from .triggers import build
 
         if side == "unbatched":
-            from airflow_deferral_provider.sources._object_storage import ObjectStorageSource
+            from airflow_deferral_provider._backends.object_storage import ObjectStorageSource
 
             ObjectStorageSource.batch_key = lambda *_: None
         triggers = (build(side, scenario, run, index) for index in range(int(waits)))

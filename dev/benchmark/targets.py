@@ -83,6 +83,8 @@ def triggerer(results: Results) -> Iterator[str]:
         slowest, look_ups = (figure(results, f"triggerer/{name}", key) for key in ("wake_max_s", "look_ups"))
         yield _verdict(f"{title}: slowest wake-up, s", slowest, at_most=INTERVAL + 3)
         yield _verdict(f"{title}: connection look-ups", look_ups, at_most=1)
+        writes = figure(results, f"triggerer/{name}", "status_writes")
+        yield _verdict(f"{title}: statuses written after a takeover", writes, at_most=0)
 
 
 def above_idle(results: Results, level: str, side: str, key: str = "cpu_per_interval") -> Sample:

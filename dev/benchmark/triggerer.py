@@ -33,6 +33,7 @@ SAMPLES = 5
 OFFICIAL_SHARE = 50
 WOKEN = "SELECT map_index, extract(epoch FROM at)::float FROM state_change WHERE state = 'scheduled'"
 EVENTS = "SELECT map_index, next_kwargs::text FROM task_instance WHERE state <> 'deferred'"
+STATUS_WRITES = "SELECT count(*) FROM xcom WHERE key = 'deferral_update'"
 LOOK_UPS = "SELECT seq_scan + idx_scan FROM pg_stat_user_tables WHERE relname = 'connection'"
 
 
@@ -88,9 +89,12 @@ def _measure(
 
         figures = take_over(airflow, waits, limit, proxy)
         progress(f"  {figures['started']} triggers have started")
-        time.sleep(2 * INTERVAL)
+        time.sleep(
+            2 * INTERVAL
+        )  # The window is that of a takeover, in which no status must be written again.
         figures |= _window(airflow, arguments.window)
         figures["look_ups"] = airflow.db.query(LOOK_UPS)[0][0] - figures.pop("scans_before")
+        figures["status_writes"] = airflow.db.query(STATUS_WRITES)[0][0]
         progress(f"  {figures['mib']:.0f} MiB, {figures['cpu_per_minute']:.1f} CPU-seconds a minute")
         if side == "idle":
             return figures

@@ -2,6 +2,8 @@
 
 import json
 import os
+import uuid
+from typing import Any
 
 from airflow.triggers.base import BaseTrigger
 
@@ -10,6 +12,8 @@ from dev.harness.contexts import as_a_worker_takes_it_down
 from .idle import IdleTrigger
 from .scenarios import EXTERNAL_DATE, EXTERNAL_INTERVAL, HELPER_TASKS, INTERVAL, UPSTREAM_TASKS, target
 
+FIRST_ANSWERS = {"audit": "no matching row", "sql": "no rows", "redis": "no such key", "http": "HTTP 404"}
+NEVER = 2.0**32
 MIXED = ("s3-prefix", "audit", "sql", "redis", "files")
 
 
@@ -28,7 +32,7 @@ def build(side: str, scenario: str, run: str, index: int) -> BaseTrigger:
 
 def _ours(scenario: str, conn_id: str, name: str) -> BaseTrigger:
     from airflow_deferral_provider import sensors, triggers
-    from airflow_deferral_provider.sources._file import view
+    from airflow_deferral_provider._backends.file import view
 
     if scenario == "audit":
         kind = triggers.AuditTableTrigger
@@ -55,7 +59,16 @@ def _ours(scenario: str, conn_id: str, name: str) -> BaseTrigger:
     condition = sensor.condition()
     if scenario == "files":  # as its worker would have said
         condition["view"] = view.describe(_path(name))
-    return kind(condition=condition, poke_interval=INTERVAL)
+    return kind(condition=condition, poke_interval=INTERVAL, **_from_its_worker(scenario))
+
+
+def _from_its_worker(scenario: str) -> dict[str, Any]:
+    """With these, a trigger writes its status whenever its answer is not the one that its worker had."""
+    from airflow_deferral_provider._contract import reporting
+    from airflow_deferral_provider._contract.records import Poke, TryState
+
+    state, _ = reporting.after_poke(TryState(0, 0), Poke(words=(FIRST_ANSWERS.get(scenario, "no match"),)), 0)
+    return {"status_id": uuid.uuid4().hex[:8], "known_answers": state.answer_digests, "recheck_at": NEVER}
 
 
 def _official(scenario: str, conn_id: str, name: str) -> BaseTrigger:
@@ -92,18 +105,22 @@ def _on_another_dag(side: str, index: int) -> BaseTrigger:
     sensor = sensors.ExternalTaskSensor(task_id="x", **awaited)
     sensor.read_context({"logical_date": EXTERNAL_DATE}, EXTERNAL_DATE)
     return triggers.ExternalTaskTrigger(
-        condition=sensor.condition(), poke_interval=EXTERNAL_INTERVAL, confirm=True
+        condition=sensor.condition(), poke_interval=EXTERNAL_INTERVAL, trust="confirm", recheck_at=NEVER
     )
 
 
 def _in_a_helper(index: int) -> BaseTrigger:
-    from airflow_deferral_provider._runtime.helpers.order import Order
+    from airflow_deferral_provider._checks.poke_request import PokeRequest
     from airflow_deferral_provider.triggers import PokeTrigger
 
     dag, task = divmod(index, HELPER_TASKS)
     context = json.dumps(as_a_worker_takes_it_down(f"exports_{dag}", f"wait_{task}", EXTERNAL_DATE))
-    order = Order(str(index), "dags-folder", None, f"exports_{dag}.py", context, '{"silenced": null}', 60)
-    return PokeTrigger(condition=order._asdict(), poke_interval=EXTERNAL_INTERVAL, confirm=True)
+    request = PokeRequest(
+        str(index), "dags-folder", None, f"exports_{dag}.py", context, '{"silenced": null}', 60
+    )
+    return PokeTrigger(
+        condition=request._asdict(), poke_interval=EXTERNAL_INTERVAL, trust="repeat", recheck_at=NEVER
+    )
 
 
 def _sql(job: str) -> str:

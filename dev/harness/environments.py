@@ -32,8 +32,8 @@ LATEST = "3.3"
 OLDEST = "2.11"
 # The latest Airflow with large providers, each for one test module.
 SPECIAL = {
-    "stores": "tests/servers/sources/test_object_stores.py",
-    "databases": "tests/servers/sources/test_warehouses.py",
+    "stores": "tests/servers/backends/test_object_stores.py",
+    "databases": "tests/servers/backends/test_warehouses.py",
     "fab": "tests/e2e/test_waits_routes_with_fab.py",
 }
 VERSIONS = [name for name in PYTHONS if name not in SPECIAL]

@@ -4,6 +4,7 @@ import json
 import time
 
 from airflow_deferral_provider._contract import status
+from airflow_deferral_provider._status.store import STATUS_KEY
 
 from .airflow import Airflow
 
@@ -34,14 +35,14 @@ FROM copies JOIN dag_run USING (dag_id, run_id)
 def fill(airflow: Airflow, dag_id: str, count: int) -> None:
     """The DAG needs a run. The waits are for 1,000 different things, and one in a hundred is late."""
     statuses = json.dumps([json.dumps(status.dump(_status(dag_id, n, time.time()))) for n in range(1000)])
-    airflow.db.query(FILL, {"count": count, "dag_id": dag_id, "key": status.STATUS_KEY, "statuses": statuses})
+    airflow.db.query(FILL, {"count": count, "dag_id": dag_id, "key": STATUS_KEY, "statuses": statuses})
     airflow.db.query("ANALYZE")
 
 
 def _status(dag_id: str, number: int, now: float) -> status.Status:
     started_at = now - 600 - 17 * number
     return status.Status(
-        written_at=now,
+        id="first",
         try_number=1,
         awaited=f"s3://lake/{dag_id}/table_{number:03}/*.parquet (at least 3 matches)",
         mode="deferred",

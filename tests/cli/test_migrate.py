@@ -8,11 +8,11 @@ import textwrap
 
 import pytest
 
+from airflow_deferral_provider._adoption.classes import path_of
 from airflow_deferral_provider.cli import main
 from airflow_deferral_provider.cli._migrate.official import OURS
 from airflow_deferral_provider.cli._migrate.rewrite import rewrite
-from airflow_deferral_provider.cli._migrate.source import Source
-from airflow_deferral_provider.sensors._adoption import path_of
+from airflow_deferral_provider.cli._migrate.source import EditableFile
 from tests.versions import STANDARD
 
 PythonSensor = importlib.import_module(f"{STANDARD}.sensors.python").PythonSensor
@@ -83,7 +83,7 @@ CASES = {
 
 
 def rewritten(text, imports_only=False):
-    return rewrite(Source(text), imports_only=imports_only)
+    return rewrite(EditableFile(text), imports_only=imports_only)
 
 
 @pytest.mark.parametrize(("before", "after"), CASES.values(), ids=CASES)

@@ -2,22 +2,33 @@
 
 import json
 
-from airflow_deferral_provider._contract import deferral, events, pace, trigger, worker
+from airflow_deferral_provider._contract import events, pace, pause, trigger, worker
 from airflow_deferral_provider._contract.answer import Answer, Fault
-from airflow_deferral_provider._contract.records import Defer, Fail, Poke, Reschedule, Skip, Succeed, TryState
+from airflow_deferral_provider._contract.records import (
+    Defer,
+    Fail,
+    Poke,
+    Reschedule,
+    Skip,
+    State,
+    Succeed,
+    TryState,
+)
+from airflow_deferral_provider._contract.states import Situation
 
 START = 1_000_000.0
 
 
 class Try:
-    """A source is a function from the time to an answer or a fault. The judge turns down "unfit"."""
+    """A source is a function from the time to an answer or a fault. A judge turns down "unfit"."""
 
-    def __init__(self, rules, obstacle=None):
-        self.rules, self.now = rules, START
+    def __init__(self, rules, obstacle=None, *, judged=False, in_a_helper=False):
+        self.rules, self.now, self.judged = rules, START, judged
+        self.trust = "repeat" if in_a_helper else "confirm" if judged else "counts"
         #: Why no trigger can be given this wait, for as long as it is set.
         self.obstacle = obstacle
         self.state = self._fresh_state()
-        self.step = self.deferral = self.last_poke = None
+        self.step = self.timeout = self.last_poke = None
         self.runs, self.notices = [], []
 
     @property
@@ -33,11 +44,14 @@ class Try:
             self.state = self._fresh_state()
         step = self._note(worker.after_event(rules, self.state, event, now))
         if not (step := step or worker.before_poke(rules, self.state, now)):
-            self.last_poke = poke = self._poke(source(now), rules)
+            self.last_poke = poke = self._poke(source(now), rules)._replace(trust=self.trust)
             step = self._note(worker.after_poke(rules, self.state, event, poke, now))
+        if not step:
+            situation = Situation(rules, self.state, event, poke, now, self.obstacle, triggerer_alive)
+            step = self._note(pause.choose(situation))
         if isinstance(step, Defer):
-            planned = deferral.plan(rules, self.state, event, poke, self.obstacle, triggerer_alive, now)
-            self.deferral = self._note(planned)
+            plan, self.timeout = pause.on_leaving(rules, step.plan, now)
+            step = Defer(step.state, plan, step.trouble)
         self.step = worker.give_up(rules, step, False) if isinstance(step, Skip | Fail) else step
 
     def pause(self, source):
@@ -45,10 +59,11 @@ class Try:
         if not isinstance(self.step, Defer):
             self.now = self.step.until
             return None
-        if (plan := self.deferral.plan) is None:
-            self.now = self.deferral.recheck_at
+        plan = self.step.plan
+        if self.step.state is State.ON_A_TIMER:
+            self.now = plan.recheck_at
             return None
-        event = self._run_trigger(plan, self._in_a_helper(source) if self.rules.hinted else source)
+        event = self._run_trigger(plan, self._in_a_helper(source) if self.trust == "repeat" else source)
         self.now = max(self.now, plan.not_before)
         return events.parse(json.loads(json.dumps(events.dump(event, mask=lambda value: value))))
 
@@ -89,7 +104,7 @@ class Try:
         answer, seen = worker.settle(rules, self.state, outcome, self.now)
         if answer.state == "failed":
             return Poke(answer, Fault(answer.note, passing=False), seen=seen)
-        done = answer.state == "found" and not (rules.judged and answer.value == "unfit")
+        done = answer.state == "found" and not (self.judged and answer.value == "unfit")
         return Poke(answer, done=done, value=answer.value, seen=seen)
 
     def _fresh_state(self):

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from airflow_deferral_provider._backends.file.arrivals import file_mark
 from airflow_deferral_provider._contract.cursor import Arrival, Cursor, mark_of, pack
 from airflow_deferral_provider._contract.file_cursor import AWAY_FOR, FileCursor
-from airflow_deferral_provider.sources._file.arrivals import file_mark
 
 LOOKBACK, QUIET = 3601, 5
 

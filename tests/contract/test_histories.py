@@ -7,9 +7,9 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 from airflow_deferral_provider._contract import pace, troubles, worker
 from airflow_deferral_provider._contract.answer import Answer, Fault
-from airflow_deferral_provider._contract.deferral import GRACE
 from airflow_deferral_provider._contract.events import Crashed, Found, TimedOut
-from airflow_deferral_provider._contract.records import Defer, Fail, Rules, Skip, Succeed
+from airflow_deferral_provider._contract.pause import GRACE
+from airflow_deferral_provider._contract.records import Defer, Fail, Rules, Skip, State, Succeed
 from tests.contract.simulation import START, Try
 
 SOURCES = {
@@ -28,7 +28,7 @@ SOURCES = {
 # Most histories would end at their first step if each source were as likely as the others.
 sources = st.sampled_from([*SOURCES, *["absent"] * 8, *["down"] * 3]).map(SOURCES.get)
 flags = st.sampled_from([{}, {"soft_fail": True}, {"never_fail": True}])
-OBSTACLES = [troubles.unstorable("sql"), troubles.impersonated("etl"), troubles.NOTHING_TO_WATCH]
+OBSTACLES = [troubles.unstorable("sql"), troubles.UNREPEATABLE, troubles.NOTHING_TO_WATCH]
 obstacles = st.sampled_from([*[None] * 6, *OBSTACLES])
 
 
@@ -45,8 +45,6 @@ class Wait(RuleBasedStateMachine):
             exponential_backoff=st.booleans(),
             execution_timeout=st.sampled_from([None, None, 5000]),
             silent_fail=st.booleans(),
-            judged=st.booleans(),
-            hinted=st.booleans(),
             quiet_period=st.sampled_from([0, 0, 250]),
             late_after=st.sampled_from([None, 50, 2500]),
             min_deferral=st.just(8),
@@ -55,11 +53,13 @@ class Wait(RuleBasedStateMachine):
         ),
         source=sources,
         obstacle=obstacles,
+        judged=st.booleans(),
+        in_a_helper=st.booleans(),
     )
-    def start(self, rules, source, obstacle):
+    def start(self, rules, source, obstacle, **check):
         if rules.mode == "reschedule":
             rules = rules._replace(quiet_period=0, late_after=None)  # the sensor refuses them
-        self.it, self.source, self.events, self.mishaps = Try(rules, obstacle), source, [], 0
+        self.it, self.source, self.events, self.mishaps = Try(rules, obstacle, **check), source, [], 0
         self.it.run_worker(source)
 
     @rule(in_triggerer=sources, on_worker=sources, triggerer_alive=st.booleans())
@@ -84,7 +84,7 @@ class Wait(RuleBasedStateMachine):
     def airflow_fails_us(self, mishap, source):
         if isinstance(self.it.step, Defer):
             self.mishaps += 1
-            self.it.now += self.it.deferral.timeout if mishap == "lost event" else 1
+            self.it.now += self.it.timeout if mishap == "lost event" else 1
             again = next(reversed(self.events), None)
             self.events.append({"crash": Crashed(), "lost event": TimedOut()}.get(mishap, again))
             self.it.run_worker(source, self.events[-1])
@@ -112,24 +112,24 @@ class Wait(RuleBasedStateMachine):
 
     @invariant()
     def a_helpers_word_alone_ends_nothing(self):
-        if self.it.rules.hinted:
+        if self.it.trust == "repeat":
             assert not any(isinstance(event, Found) for event in self.events)
 
     @invariant()
     def where_no_trigger_may_watch_workers_poke_and_the_log_says_why(self):
         it = self.it
-        if isinstance(it.step, Defer) and (it.obstacle or it.state.distrusts_helper):
-            assert it.deferral.plan is None
-            assert any(notice.text.startswith(it.deferral.trouble.cause) for notice in it.notices)
+        if isinstance(it.step, Defer) and (it.obstacle or it.state.fallback == troubles.NOT_REPEATED.kind):
+            assert it.step.state is State.ON_A_TIMER
+            assert any(notice.text.startswith(it.step.trouble.cause) for notice in it.notices)
             interval = max(worker.interval(it.rules, it.state, it.now), pace.FALLBACK_INTERVAL)
-            assert it.deferral.recheck_at <= max(it.now + interval, it.last_poke.until)
+            assert it.step.plan.recheck_at <= max(it.now + interval, it.last_poke.until)
 
     @invariant()
     def a_helper_is_never_relied_on_for_long(self):
         it = self.it
-        if isinstance(it.step, Defer) and it.rules.hinted:
+        if isinstance(it.step, Defer) and it.trust == "repeat":
             interval = max(worker.interval(it.rules, it.state, it.now), pace.MAX_SAFETY_INTERVAL)
-            assert it.deferral.recheck_at <= it.now + interval
+            assert it.step.plan.recheck_at <= it.now + interval
 
     @invariant()
     def it_is_told_once_and_on_time_that_it_is_late(self):
@@ -186,29 +186,30 @@ def timeline(spans):
     return source
 
 
-def outcome(rules, source, obstacle=None):
-    step = Try(rules, obstacle).finish(source).step
+def outcome(rules, source, obstacle=None, **check):
+    step = Try(rules, obstacle, **check).finish(source).step
     return step.kind if isinstance(step, Fail) else step if isinstance(step, Succeed) else "skipped"
 
 
 @settings(max_examples=500)
 @given(
-    rules_with(timeout=st.sampled_from([150, 550, 1250]), silent_fail=st.booleans(), judged=st.booleans(),
+    rules_with(timeout=st.sampled_from([150, 550, 1250]), silent_fail=st.booleans(),
                mode=st.just("poke"), poke_interval=st.just(10), min_deferral=st.just(8)),
     st.lists(st.tuples(st.sampled_from(STATES), st.integers(1, 4)), min_size=1),
     st.sampled_from([250, 10_000]),
     st.sampled_from(OBSTACLES),
+    st.booleans(),
 )  # fmt: skip
-def test_the_modes_agree(rules, stretches, max_outage, obstacle):
+def test_the_modes_agree(rules, stretches, max_outage, obstacle, judged):
     source = timeline([name for name, length in stretches for _ in range(length)])
     rules = rules._replace(max_outage=max_outage)
-    poking = outcome(rules, source)
-    assert outcome(rules._replace(mode="deferred"), source) == poking
-    assert outcome(rules._replace(mode="deferred", hinted=True), source) == poking
+    poking = outcome(rules, source, judged=judged)
+    assert outcome(rules._replace(mode="deferred"), source, judged=judged) == poking
+    assert outcome(rules._replace(mode="deferred"), source, judged=judged, in_a_helper=True) == poking
     # Reschedule mode has no memory of an outage, and pokes that come once a minute time one only roughly.
     if max_outage > rules.timeout:
-        assert outcome(rules._replace(mode="deferred"), source, obstacle) == poking
-        assert outcome(rules._replace(mode="reschedule"), source) == poking
+        assert outcome(rules._replace(mode="deferred"), source, obstacle, judged=judged) == poking
+        assert outcome(rules._replace(mode="reschedule"), source, judged=judged) == poking
 
 
 @given(st.sampled_from(["poke", "reschedule", "deferred"]), st.integers(1, 30), st.integers(0, 30))
@@ -223,7 +224,7 @@ def test_a_time_counts_only_if_it_is_not_after_the_timeout(mode, target, timeout
 
 
 def test_a_triggerer_that_keeps_finding_what_workers_do_not_is_warned_of_once_and_paced():
-    it = Try(Rules("deferred", timeout=36_000, poke_interval=3600, judged=True, min_deferral=8))
+    it = Try(Rules("deferred", timeout=36_000, poke_interval=3600, min_deferral=8), judged=True)
     it.run_worker(SOURCES["absent"])
     while not it.has_ended:
         it.run_worker(SOURCES["absent"], it.pause(SOURCES["there"]))
@@ -241,7 +242,7 @@ def test_a_triggerer_that_is_back_during_an_outage_is_blamed_only_for_its_own_fa
     it.run_worker(SOURCES[at_first], triggerer_alive=False)
     while not it.has_ended:
         it.run_worker(SOURCES["down"], it.pause(SOURCES[in_triggerer]))
-    blame = [notice for notice in it.notices if "The triggerer could not check" in notice.text]
+    blame = [notice for notice in it.notices if "This worker reached the source" in notice.text]
     assert (it.step.kind, len(blame)) == ("outage", is_blamed)
     if not is_blamed:  # it sits out the rest of the outage, with no worker
         assert [run - START for run in it.runs] == [0, 60, 1800 if at_first == "down" else 1860]
@@ -260,3 +261,10 @@ def test_a_fingerprint_on_not_yet_costs_no_worker_runs():
         return Try(Rules("deferred", timeout=36_000, poke_interval=60)).finish(lambda now: answer).runs
 
     assert runs(Answer.not_yet(fingerprint="half way")) == runs(Answer.not_yet())
+
+
+def test_a_routine_recheck_does_not_give_up_on_a_source_that_has_asked_to_be_left_alone():
+    rules = Rules("deferred", timeout=550, poke_interval=10, max_outage=250, recheck_interval=300)
+    assert outcome(rules, timeline(["down", "throttled", "throttled", "throttled", "there"])) == Succeed(
+        "data"
+    )

@@ -279,9 +279,9 @@ def test_check_existence_fails_on_what_airflow_can_tell(ingest):
 
 
 async def test_waits_on_one_run_share_one_call_for_each_round(ingest, monkeypatch):
-    from airflow_deferral_provider.sources._external_task import ExternalTaskSource
+    from airflow_deferral_provider._backends.external_task import ExternalTaskSource
 
-    rounds, look = [], ExternalTaskSource._look
+    rounds, look = [], ExternalTaskSource._check_in_thread
 
     def counted(source, conditions):
         before = len(ingest.calls)
@@ -298,7 +298,7 @@ async def test_waits_on_one_run_share_one_call_for_each_round(ingest, monkeypatc
     ):
         runs = [defer(sensor(**arguments), context=CONTEXT) for arguments in waits]
         with monkeypatch.context() as patch:
-            patch.setattr(ExternalTaskSource, "_look", counted)
+            patch.setattr(ExternalTaskSource, "_check_in_thread", counted)
             rounds.clear()
             watching = [watch(run) for run in runs]
             await until(lambda runs=runs: [size for size, _ in rounds].count(len(runs)) >= 4)

@@ -9,9 +9,9 @@ from tests.e2e.world import FAULT_DAGS, wait_for_log
 pytestmark = [pytest.mark.e2e, pytest.mark.exhaustive, pytest.mark.timeout(600)]
 
 WARNINGS = {
-    "no_credentials": "The triggerer could not check what this worker can",
-    "no_route": "The triggerer could not check what this worker can",
-    "no_extra": "The triggerer could not check what this worker can",
+    "no_credentials": "This worker reached the source, but the triggerer could not",
+    "no_route": "This worker reached the source, but the triggerer could not",
+    "no_extra": "This worker reached the source, but the triggerer could not",
     "no_mount": "The triggerer may not see the folder that this worker sees",
     "no_package": "The trigger could not run",
     "unserved": "No triggerer reported",

@@ -27,7 +27,9 @@ def wait_for_log(run, task_id, text, timeout=20):
 
 
 def helpers_of(airflow, name):
-    return [each for each in airflow.processes[name].tree() if "helpers.nursery" in " ".join(each.cmdline())]
+    return [
+        each for each in airflow.processes[name].tree() if "_helpers.fork_server" in " ".join(each.cmdline())
+    ]
 
 
 def call(airflow, method, path, **body):

@@ -13,10 +13,10 @@ from datetime import UTC, datetime
 import psutil
 import pytest
 
-from airflow_deferral_provider._runtime import one_off
-from airflow_deferral_provider._runtime.helpers import pool
-from airflow_deferral_provider._runtime.helpers.order import Order
-from airflow_deferral_provider._runtime.helpers.source import HelperSource
+from airflow_deferral_provider._checks import blocking
+from airflow_deferral_provider._checks.poke_request import PokeRequest
+from airflow_deferral_provider._triggerer.helpers import pool
+from airflow_deferral_provider._triggerer.helpers.source import HelperSource
 from dev.harness.contexts import as_a_worker_takes_it_down
 from tests.servers.triggers.test_stored import RELEASES, deferred_as_stored
 from tests.support import until
@@ -48,21 +48,21 @@ class Triggerer:
 
     async def poke(self, task_id, file="dag.py", timeout=60):
         """An answer or a fault."""
-        context, memo = (
+        context, passed_on = (
             json.dumps(as_a_worker_takes_it_down("d", task_id, DAY)),
             json.dumps({"silenced": None}),
         )
-        order = Order("one", None, None, file, context, memo, timeout)
-        [result] = await self._runner.check([order._asdict()])
+        request = PokeRequest("one", None, None, file, context, passed_on, timeout)
+        [result] = await self._runner.check([request._asdict()])
         return self._runner.fault(result) if isinstance(result, Exception) else result
 
 
 def processes():
-    """The nursery, and then its helpers."""
+    """The fork server, and then its helpers."""
     found = []
     for process in psutil.Process().children(recursive=True):
         try:
-            found += [process] if "helpers.nursery" in " ".join(process.cmdline()) else []
+            found += [process] if "_helpers.fork_server" in " ".join(process.cmdline()) else []
         except psutil.NoSuchProcess:
             continue
     return found
@@ -82,7 +82,7 @@ def triggerer(tmp_path, configure):
     @asynccontextmanager
     async def triggerer(**settings):
         configure(**settings)
-        runner = one_off.runner_for(HelperSource, None, {})
+        runner = blocking.runner_for(HelperSource, None, {})
         await runner.open()
         try:
             yield Triggerer(tmp_path, runner)
@@ -169,12 +169,12 @@ async def test_where_no_helper_can_do_it_the_fault_names_the_cause_and_the_cure(
             assert (cause in fault.message, cure in fault.cure, fault.passing) == (True, True, False), fault
 
 
-async def test_helpers_go_when_idle_and_outlive_no_nursery(triggerer, monkeypatch):
+async def test_helpers_go_when_idle_and_outlive_no_fork_server(triggerer, monkeypatch):
     async with triggerer() as here:
         here.write(wait="return False")
         await here.poke("wait")
-        nursery, helper = processes()
-        os.kill(nursery.pid, signal.SIGKILL)
+        fork_server, helper = processes()
+        os.kill(fork_server.pid, signal.SIGKILL)
         await until(lambda: is_gone(helper.pid))
         monkeypatch.setattr(pool, "MAX_IDLE", 0.1)
         assert (await here.poke("wait")).state == "not_yet"

@@ -13,10 +13,10 @@ import pytest
 from airflow import settings
 from airflow.decorators import task
 
+from airflow_deferral_provider._adoption.adopted import Adopted
 from airflow_deferral_provider._airflow import sdk
 from airflow_deferral_provider._airflow.sdk import DAG, BaseSensorOperator, PokeReturnValue
 from airflow_deferral_provider.sensors import FileSensor, deferrable
-from airflow_deferral_provider.sensors.adopted import Adopted
 from airflow_deferral_provider.testing import FakeClock, SensorRun, run_sensor
 from tests.versions import STANDARD
 
@@ -54,6 +54,14 @@ class OldStyle(BaseSensorOperator):
 
     def execute(self, context):
         return super(OldStyle, self).execute(context)  # noqa: UP008
+
+
+class OnDjango(BaseSensorOperator):
+    def poke(self, context):
+        return self.model.objects.defer("body").exists()
+
+    def execute(self, context):
+        return super().execute(context)
 
 
 class SqsSensor(Scripted):
@@ -136,19 +144,21 @@ def test_a_helper_that_was_wrong_is_not_asked_again(logs):
         "DateTimeTrigger"
     ] * 2
     [warning] = warnings_in(logs)
-    assert "was true in the triggerer's helper process and is not on this worker" in warning
+    assert "was true in the triggerer and is not on this worker" in warning
 
 
 def test_a_helper_that_misses_it_is_overtaken_by_a_worker(logs):
     answers = iter([False, False, True])
     assert run_sensor(deferrable(Scripted)(now=lambda: next(answers)), clock=FakeClock()).state == "success"
-    assert "true before that of the triggerer's helper" in warnings_in(logs)[0]
+    assert "true before that of the triggerer" in warnings_in(logs)[0]
 
 
 def test_an_error_that_only_the_helper_has_fails_nothing(logs):
     answers = iter([False, PermissionError("no role"), False, False, True])
     assert run_sensor(deferrable(Scripted)(now=lambda: next(answers)), clock=FakeClock()).state == "success"
-    assert "could not check what this worker can (PermissionError: no role)" in warnings_in(logs)[0]
+    assert (
+        "reached the source, but the triggerer could not (PermissionError: no role)" in warnings_in(logs)[0]
+    )
 
 
 @pytest.mark.parametrize("error", ["Trigger timeout", "Trigger failure"])
@@ -215,6 +225,7 @@ def adopted(configure):
             BashSensor(task_id="bash", bash_command="true")
             SqsSensor(now=bool, task_id="consuming")
             Stateful(task_id="stateful")
+            OnDjango(task_id="django")
             Scripted(now=bool, task_id="by_itself").deferrable = True
             task(lambda: 1, task_id="no_sensor")()
         for each in dag.tasks:
@@ -229,7 +240,7 @@ def adopted(configure):
     return adopted
 
 
-EVERY = {"in_house", "python", "mapped", "decorated"}
+EVERY = {"in_house", "python", "mapped", "decorated", "django"}
 
 
 @pytest.mark.parametrize(
@@ -241,8 +252,8 @@ EVERY = {"in_house", "python", "mapped", "decorated"}
         ('"*"  # all of them', "hr_*, sales_*", EVERY),
         ("*", "hr_*", set()),
         ("*", "!sales_eu", set()),
-        ("*, ! test_*", "*", EVERY - {"in_house"}),
-        ("*.PythonSensor\n*.Scripted", "*", EVERY - {"decorated"}),
+        ("*, ! test_*", "*", EVERY - {"in_house", "django"}),
+        ("*.PythonSensor\n*.Scripted", "*", EVERY - {"decorated", "django"}),
         (f"{BashSensor.__module__}.BashSensor {FileSensor.__module__}.FileSensor", "*", {"bash", "our_file"}),
         (f"{__name__}.SqsSensor", "*", set()),
     ],
@@ -263,7 +274,7 @@ print(*sorted(name for name in sys.modules if name.startswith("airflow_deferral_
     output = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     loaded = [line.partition(".")[2] for line in output.splitlines() if line.startswith("airflow_deferral")]
     assert "policy" in loaded
-    assert [name for name in loaded if name.startswith(("sensors", "_runtime", "sources"))] == []
+    assert [name for name in loaded if name.startswith(("sensors", "_adoption", "_worker", "sources"))] == []
 
 
 def test_a_poke_that_counts_on_its_own_memory_is_warned_of(logs):

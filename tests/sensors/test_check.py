@@ -1,5 +1,6 @@
 """CheckSensor, and what the testing harness reports."""
 
+import asyncio
 import functools
 import os
 import time
@@ -8,11 +9,10 @@ from datetime import date
 import pytest
 
 from airflow_deferral_provider.sensors import CheckSensor
-from airflow_deferral_provider.sources import _check
 from airflow_deferral_provider.testing import SensorRun, run_sensor
 from airflow_deferral_provider.triggers import CheckTrigger
 from tests import backends, checks
-from tests.support import fails, first_event, make, on, succeeds
+from tests.support import defer, fails, first_event, make, on, succeeds
 
 
 @on(backends.Check)
@@ -55,14 +55,14 @@ def test_a_check_that_finds_no_next_item_fails_at_once():
 
 
 @on(backends.Check)
-async def test_a_check_that_0_1_0_stored_is_named_if_it_blocks_the_loop(backend, monkeypatch):
-    warnings = []
-    monkeypatch.setattr(_check.log, "warning", lambda message, *values: warnings.append(message % values))
-    condition = backend.sensor().condition() | {"options": {"check": "tests.checks:size_of_rudely"}}
+def test_a_check_that_0_1_0_stored_goes_over_to_a_helper(backend):
+    run = defer(backend.sensor())
+    event = asyncio.run(
+        first_event(CheckTrigger(condition={"options": {"check": "gone:since"}, "kwargs": {}}))
+    )
+    assert run.resume(event).state == "deferred"
     backend.arrive()
-    assert (await first_event(CheckTrigger(condition=condition, poke_interval=1)))["json"] == "3"
-    [warning] = warnings
-    assert "tests.checks:size_of_rudely blocked" in warning
+    assert run.finish().value == 3
 
 
 @on(backends.Custom)

@@ -5,8 +5,8 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from airflow_deferral_provider._airflow.sdk import AirflowSensorTimeout
+from airflow_deferral_provider._backends.clock import ClockSource
 from airflow_deferral_provider.sensors import DateTimeSensor
-from airflow_deferral_provider.sources._date_time import ClockSource
 from airflow_deferral_provider.testing import FakeClock, SensorRun
 from tests.support import defer, fails, make, succeeds, until, watch
 
@@ -80,7 +80,7 @@ def test_a_bare_time_is_on_todays_date_and_says_so(logs):
     found = succeeds(make(DateTimeSensor, target_time="00:00"), on_wait=pytest.fail)
     assert found in [f"{day}T00:00:00+00:00" for day in (before, datetime.now(UTC).date())]
     [warning] = logs.warnings
-    assert f"has no date, so it is read as {found}" in warning
+    assert f"has no date, so it is read as {found[:10]} 00:00 UTC" in warning
 
 
 def test_a_time_without_a_date_does_not_move_at_midnight(mode):

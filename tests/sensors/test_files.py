@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from airflow_deferral_provider.sources._file.paths import Walk
+from airflow_deferral_provider._backends.file.paths import Walk
 from tests import backends
 from tests.support import fails, is_absent, on, succeeds
 

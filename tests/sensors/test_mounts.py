@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from airflow_deferral_provider.sources._file import view
+from airflow_deferral_provider._backends.file import view
 from tests import backends
 from tests.support import answered, defer, on, until, watch
 

@@ -20,9 +20,9 @@ from hypothesis import strategies as st
 from airflow_deferral_provider._airflow import timetables
 from airflow_deferral_provider._airflow.external_task import OfficialSensor
 from airflow_deferral_provider._airflow.sdk import DAG
+from airflow_deferral_provider._backends.external_task import verdict
+from airflow_deferral_provider._backends.external_task.runs import LastCheck, Runs
 from airflow_deferral_provider.sensors import ExternalTaskSensor
-from airflow_deferral_provider.sources._external_task import verdict
-from airflow_deferral_provider.sources._external_task.runs import LastLook, Runs
 from airflow_deferral_provider.testing import FakeDag
 from tests.support import defer, fails, make
 from tests.versions import AIRFLOW
@@ -222,7 +222,7 @@ def test_the_nearest_run_is_found_in_few_steps(offsets, only_later):
         steps.append(moment)
         return next((run for run in reversed(runs) if run < moment), None)
 
-    found = Runs(SimpleNamespace(date_before=date_before), [date], LastLook("running")).nearest(date)
+    found = Runs(SimpleNamespace(date_before=date_before), [date], LastCheck("running")).nearest(date)
     assert found == min(runs, key=lambda run: abs(run - date), default=None)
     assert len(steps) < 40
 
@@ -290,9 +290,9 @@ def test_a_thousand_runs_of_which_few_are_missing_take_few_calls(missing, failed
     def look(last):
         calls.clear()
         runs = Runs(SimpleNamespace(count_runs=count_runs), awaited, last)
-        return verdict.on(runs, condition | {"failed": failed}, on_worker=False), runs.for_the_next_look()
+        return verdict.on(runs, condition | {"failed": failed}, on_worker=False), runs.for_the_next_check()
 
-    first, last = look(LastLook())
+    first, last = look(LastCheck())
     assert f"{awaited[min(missing)]:%Y-%m-%d %H:%M}" in first.note
     assert (look(last)[0], sum(calls)) == (first, most)
     there.update(awaited)

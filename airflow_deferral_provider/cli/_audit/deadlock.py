@@ -6,8 +6,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from airflow_deferral_provider._adoption.classifier import is_ours
 from airflow_deferral_provider._airflow.sdk import BaseSensorOperator, conf
-from airflow_deferral_provider.cli._audit import antichain, mapping, modes
+from airflow_deferral_provider.cli._audit import antichain, mapping
 from airflow_deferral_provider.cli._audit.findings import Finding
 from airflow_deferral_provider.cli._audit.load import Folder
 from airflow_deferral_provider.cli._audit.schedules import schedule_of
@@ -22,11 +23,7 @@ def check(sensors: list[Task], pools: dict[str, int], folder: Folder) -> Iterato
     by_dag: dict[str, list[Task]] = defaultdict(list)
     for task in sensors:
         # A pool of unknown size may be just what keeps its sensors from filling anything.
-        if (
-            task.mode == "poke"
-            and task.node.pool in pools
-            and not modes.is_ours(task.operator, "HttpJobOperator")
-        ):
+        if task.mode == "poke" and task.node.pool in pools and not is_ours(task.operator, "HttpJobOperator"):
             by_dag[task.dag.dag_id].append(task)
 
     # DAGs on one schedule start together. Of others, nothing says that their waits overlap.

@@ -7,13 +7,14 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from airflow_deferral_provider.cli._audit import modes
+from airflow_deferral_provider._adoption.classifier import is_official, is_ours
+from airflow_deferral_provider._airflow.operators import awaited_dates
+from airflow_deferral_provider._backends.external_task.verdict import spell_delta
 from airflow_deferral_provider.cli._audit.findings import Finding
 from airflow_deferral_provider.cli._audit.load import Folder
 from airflow_deferral_provider.cli._audit.schedules import Schedule, schedule_of
 from airflow_deferral_provider.cli._audit.tasks import Task, Unjudged
-from airflow_deferral_provider.sources import LastingFault
-from airflow_deferral_provider.sources._spelling import spell_date, spell_delta
+from airflow_deferral_provider.sources import LastingFault, spell_time
 
 _ASSET = "Or schedule this DAG on an asset (a dataset on Airflow 2) that the upstream updates."
 #: Spread over a year, the days of the week and the hours of the day.
@@ -25,9 +26,7 @@ def check(sensors: list[Task], folder: Folder, unjudged: list[Unjudged]) -> Iter
     started = [getattr(task, "trigger_dag_id", None) for dag in folder.dags.values() for task in dag.tasks]
     triggered = set(filter(_is_literal, started))
     for task in sensors:
-        if not any(
-            is_one(task.operator, "ExternalTaskSensor") for is_one in (modes.is_official, modes.is_ours)
-        ):
+        if not any(is_one(task.operator, "ExternalTaskSensor") for is_one in (is_official, is_ours)):
             continue
         dag_id = task.operator.external_dag_id
         if not _is_literal(dag_id):
@@ -90,8 +89,8 @@ def _missed_runs(task: Task, upstream: Any) -> tuple[str, str] | None:
     run, awaited = missed[0], missed[0] - delta
     message = (
         f"{'No run of this DAG finds' if never else 'Some runs of this DAG do not find'} the upstream's run. "
-        f"For example, {upstream.dag_id} has no run at {spell_date(awaited)}, which the run at "
-        f"{spell_date(run)} waits for. Its last one before that is at {spell_date(theirs.latest(awaited))}."
+        f"For example, {upstream.dag_id} has no run at {spell_time(awaited)}, which the run at "
+        f"{spell_time(run)} waits for. Its last one before that is at {spell_time(theirs.latest(awaited))}."
     )
     deltas = {each - theirs.latest(each) for each in runs}
     if len(deltas) > 1:
@@ -105,11 +104,11 @@ def _missed_runs(task: Task, upstream: Any) -> tuple[str, str] | None:
 def _wrong_schedule(sensor: Any, dag_id: str, ours: Schedule, theirs: Schedule) -> tuple[str, str] | None:
     cure = f"Give external_schedule the schedule and time zone of {dag_id}."
     try:
-        awaited = [date for run in _sample(ours) for date in sensor._get_dttm_filter({"logical_date": run})]
+        awaited = [date for run in _sample(ours) for date in awaited_dates(sensor, run)]
     except LastingFault as fault:
         return f"{str(fault).rstrip('.')}.", cure
     if missing := next((date for date in awaited if theirs.latest(date) != date), None):
-        return f"Its external_schedule has a run at {spell_date(missing)}, and {dag_id} has none.", cure
+        return f"Its external_schedule has a run at {spell_time(missing)}, and {dag_id} has none.", cure
     return None
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from airflow_deferral_provider.cli._audit.findings import RULES
-from airflow_deferral_provider.cli._audit.source import Source
+from airflow_deferral_provider.cli._audit.source import SourceFile
 from airflow_deferral_provider.cli._report import Misuse
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ class Ignores:
         return rules
 
 
-def _commented(source: Source, lines: range) -> Iterator[str]:
+def _commented(source: SourceFile, lines: range) -> Iterator[str]:
     """The rules named on these lines, or on a line of its own just above them."""
     for comment in source.comments:
         if match := _COMMENT.search(comment.string):

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import re
 import sys
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import FrameType
 from typing import Any
 
 from airflow.utils.file import find_dag_file_paths
 from rich.progress import Progress
 
 from airflow_deferral_provider._airflow.sdk import DAG, BaseOperator, DagBag, conf
-from airflow_deferral_provider.cli._audit.source import Place, Source
+from airflow_deferral_provider.cli._audit.source import Place, SourceFile
 from airflow_deferral_provider.cli._report import Misuse
 
 
@@ -27,12 +27,12 @@ class Folder:
         self.files: list[str] = []
         self.dags: dict[str, Any] = {}
         self.errors: dict[str, str] = {}
-        self._sources: dict[str, Source] = {}
+        self._sources: dict[str, SourceFile] = {}
         # By id, as operators compare by their arguments. The operator is kept so that its id stays taken.
         self._places: dict[int, tuple[Any, list[Place]]] = {}
 
-    def source(self, path: str) -> Source:
-        return self._sources.setdefault(path, Source(path))
+    def source(self, path: str) -> SourceFile:
+        return self._sources.setdefault(path, SourceFile(path))
 
     def relative(self, path: str) -> str:
         return path.removeprefix(self.root)
@@ -46,7 +46,7 @@ class Folder:
         if id(operator) in self._places:  # a mapped task is added again by each `>>`
             return
         places = []
-        frame: FrameType | None = sys._getframe(2)
+        frame = inspect.currentframe()
         while frame and frame.f_code is not load.__code__:
             path = frame.f_code.co_filename
             if path.startswith(self.root) and "site-packages" not in self.relative(path):

@@ -7,6 +7,7 @@ import math
 from functools import cache
 from typing import Any
 
+from airflow_deferral_provider._airflow.mapping import expanded_over, groups_expanded_over
 from airflow_deferral_provider._airflow.sdk import BaseOperator
 
 #: Stands for a value from XCom. Rules draw no conclusions from templates.
@@ -20,7 +21,7 @@ def is_mapped(task: Any) -> bool:
 
 def first_instance(task: Any) -> Any:
     """The operator that Airflow will build for the first item. Only its ``__init__`` knows its defaults."""
-    values = task._get_specified_expand_input().value
+    values = expanded_over(task)
     if isinstance(values, dict):
         arguments = {name: _first(items) for name, items in values.items()}
     else:
@@ -33,9 +34,9 @@ def first_instance(task: Any) -> Any:
 
 def copies(task: Any) -> int:
     """How many instances are sure to be able to run at once. A length from XCom counts as one."""
-    count = math.prod(_length(group._expand_input.value) for group in task.iter_mapped_task_groups())
+    count = math.prod(map(_length, groups_expanded_over(task)))
     if is_mapped(task):
-        values = task._get_specified_expand_input().value
+        values = expanded_over(task)
         items = values if isinstance(values, list | tuple) else [values]
         unlike = any(isinstance(item, dict) and _DECIDE_THE_MODE & item.keys() for item in items)
         count *= 1 if unlike else _length(values)

@@ -7,9 +7,7 @@ from datetime import UTC, datetime, timedelta
 from functools import cache
 from typing import Any
 
-import pendulum
-
-from airflow_deferral_provider._airflow.timetables import for_scheduler
+from airflow_deferral_provider._airflow.timetables import cron_of, for_scheduler, last_cron_date, period_of
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -44,21 +42,16 @@ def schedule_of(dag: Any) -> Schedule | None:
         return None
     if cls.__name__ in ("CronDataIntervalTimetable", "CronTriggerTimetable"):
         timetable = for_scheduler(dag.timetable)
-        if not getattr(timetable, "_interval", None):
-            return Cron(timetable._expression, str(timetable._timezone), timetable)
+        if cron := cron_of(timetable):
+            return Cron(*cron, timetable)
     # Without catchup, the phase depends on when the DAG was switched on.
     if cls.__name__ in ("DeltaDataIntervalTimetable", "DeltaTriggerTimetable") and dag.catchup:
-        timetable = for_scheduler(dag.timetable)
-        if (
-            isinstance(timetable._delta, timedelta)
-            and dag.start_date
-            and not getattr(timetable, "_interval", None)
-        ):
-            period = timedelta(seconds=timetable._delta.total_seconds())
+        period = period_of(for_scheduler(dag.timetable))
+        if period and dag.start_date:
             return Every(period, timedelta(seconds=dag.start_date.timestamp()) % period)
     return None
 
 
 @cache
 def _latest(cron: Cron, moment: datetime) -> datetime:
-    return datetime.fromtimestamp(cron.timetable._align_to_prev(pendulum.instance(moment)).timestamp(), UTC)
+    return last_cron_date(cron.timetable, moment)

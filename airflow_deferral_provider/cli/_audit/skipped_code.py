@@ -6,8 +6,8 @@ import ast
 import inspect
 from typing import Any
 
-from airflow_deferral_provider._airflow.deferring import code_of
-from airflow_deferral_provider.cli._audit import modes
+from airflow_deferral_provider._adoption.classifier import is_ours
+from airflow_deferral_provider._airflow.operators import code_of
 from airflow_deferral_provider.cli._audit.load import Folder
 
 CURE = "Run that code from an execute_complete() too, after super().execute_complete()"
@@ -15,7 +15,7 @@ CURE = "Run that code from an execute_complete() too, after super().execute_comp
 
 def class_that_loses_code(operator: Any, folder: Folder) -> str | None:
     """Its name. A class that has an ``execute_complete`` is taken to know that it may be deferred."""
-    if modes.is_ours(operator) or not code_of(operator.__class__).can_defer:
+    if is_ours(operator) or not code_of(operator.__class__).can_defer:
         return None
     for owner in type(operator).__mro__:
         if "execute_complete" in vars(owner) or owner.__module__.startswith("airflow."):

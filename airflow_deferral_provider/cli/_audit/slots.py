@@ -6,14 +6,13 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+from airflow_deferral_provider._adoption.classes import SensorClass, path_of
+from airflow_deferral_provider._adoption.classifier import is_adopted, is_official, is_ours
 from airflow_deferral_provider._airflow.dag_files import impersonated_user
-from airflow_deferral_provider._airflow.deferring import code_of
-from airflow_deferral_provider._contract import troubles
-from airflow_deferral_provider.cli._audit import modes, skipped_code
+from airflow_deferral_provider._worker.deployment import impersonated
+from airflow_deferral_provider.cli._audit import skipped_code
 from airflow_deferral_provider.cli._audit.findings import Finding
 from airflow_deferral_provider.cli._audit.tasks import Task
-from airflow_deferral_provider.sensors._adoption import path_of
-from airflow_deferral_provider.sensors._unfit import why_it_must_not_defer
 
 _REPLACED = ("S3KeySensor", "SqlSensor", "HttpSensor", "RedisKeySensor", "DateTimeSensor")
 #: These can defer, but then give wrong results or ignore ``timeout``.
@@ -25,11 +24,11 @@ _WAIT_SWITCHES = ("wait_for_completion", "wait_for_termination", "wait_until_fin
 def check(task: Task) -> Iterator[Finding]:
     operator = task.operator
     if task.mode == "deferred":
-        if modes.needs_a_helper(operator) and (user := impersonated_user(operator)):
-            _, cause, cure = troubles.impersonated(user)
+        if task.needs_a_helper and (user := impersonated_user(operator)):
+            _, cause, cure = impersonated(user)
             yield Finding("falls-back", task, f"{cause}, so a worker starts for every poke.", cure)
-    elif not task.is_sensor or modes.is_ours(operator, "HttpJobOperator"):
-        if _waits_for_a_job(operator) and not modes.obstacle(operator):
+    elif not task.is_sensor or is_ours(operator, "HttpJobOperator"):
+        if _waits_for_a_job(operator) and not task.obstacle:
             message = f"{task.kind} holds a worker slot while its job runs."
             yield Finding("could-defer", task, message, _pass_the_argument(task))
     elif task.mode == "poke":
@@ -40,7 +39,7 @@ def check(task: Task) -> Iterator[Finding]:
 
 
 def _waits_for_a_job(operator: Any) -> bool:
-    if modes.is_official(operator, "HttpOperator"):  # one request is over before a deferral would be
+    if is_official(operator, "HttpOperator"):  # one request is over before a deferral would be
         return False
     switched_off = any(getattr(operator, name, True) is False for name in _WAIT_SWITCHES)
     return not switched_off and not getattr(operator, "asynchronous", False)
@@ -56,8 +55,8 @@ def _starts(sensor: Any) -> str:
 
 def _in_vain(task: Task) -> str:
     asked = getattr(task.operator, "deferrable", task.dag.default_args.get("deferrable"))
-    reason = modes.obstacle(task.operator)
-    if modes.is_adopted(task.operator):
+    reason = task.obstacle
+    if is_adopted(task.operator):
         return f" Wrapping or adopting it has no effect: {reason}."
     return f" It ignores deferrable=True: {reason}." if asked and reason else ""
 
@@ -71,14 +70,14 @@ def _pass_the_argument(task: Task) -> str:
 
 def _cure(task: Task) -> str:
     operator = task.operator
-    if not modes.obstacle(operator) and not modes.is_official(operator, *_WORSE_DEFERRED):
+    if not task.obstacle and not is_official(operator, *_WORSE_DEFERRED):
         return _pass_the_argument(task)
     for name in _REPLACED + _WORSE_DEFERRED:
-        if modes.is_official(operator, name):
+        if is_official(operator, name):
             return f"Use {name} from airflow_deferral_provider.sensors, with deferrable=True."
-    if modes.is_official(operator, "SubDagOperator"):  # a sensor, on Airflow 2
+    if is_official(operator, "SubDagOperator"):  # a sensor, on Airflow 2
         return "Replace the sub-DAG with a TaskGroup."
-    if modes.is_ours(operator) and not why_it_must_not_defer(operator.__class__):
+    if is_ours(operator) and not SensorClass.of(operator.__class__).why_it_must_not_defer:
         return "Override execute_complete too, and pass deferrable=True."
     return _way_in(task)
 
@@ -86,11 +85,12 @@ def _cure(task: Task) -> str:
 def _way_in(task: Task) -> str:
     """For a sensor that cannot defer by itself."""
     cls = task.operator.__class__
-    if reason := why_it_must_not_defer(cls):
+    facts = SensorClass.of(cls)
+    if reason := facts.why_it_must_not_defer:
         return f"It cannot defer: {reason}. Give it a pool of its own, or rewrite its poke."
-    if code_of(cls).has_a_loop_of_its_own:
+    if facts.code.has_a_loop_of_its_own:
         return "Move its check to poke(), call super().execute(context), and wrap its class in deferrable()."
-    if modes.is_adopted(task.operator):
+    if is_adopted(task.operator):
         return "Remove its execution_timeout."
     by_hand = "@task.deferrable_sensor" if task.kind == "@task.sensor" else f"deferrable({cls.__name__})"
     return f"Use {by_hand}, or add {path_of(cls)} to [deferral] adopt_sensors."

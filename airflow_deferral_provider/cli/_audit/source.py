@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 
-class Source:
+class SourceFile:
     def __init__(self, path: str) -> None:
         self.path = path
 
@@ -58,7 +58,7 @@ class Source:
 
 
 class Place(NamedTuple):
-    source: Source
+    source: SourceFile
     line: int
 
     @property

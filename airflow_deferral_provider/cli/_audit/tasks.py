@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from airflow_deferral_provider._airflow.deferring import code_of
+from airflow_deferral_provider._adoption.classifier import Mode, classify
+from airflow_deferral_provider._airflow.operators import code_of
 from airflow_deferral_provider._airflow.sdk import BaseSensorOperator
-from airflow_deferral_provider.cli._audit import mapping, modes, skipped_code
+from airflow_deferral_provider.cli._audit import mapping, skipped_code
 from airflow_deferral_provider.cli._audit.load import Folder
 from airflow_deferral_provider.cli._audit.source import Place
 
@@ -28,7 +29,10 @@ class Task:
     #: What will run.
     operator: Any
     is_sensor: bool
-    mode: modes.Mode
+    #: These three are the classifier's verdict.
+    mode: Mode
+    obstacle: str | None
+    needs_a_helper: bool
     #: The line that built it, then the lines that called that one.
     places: list[Place]
     #: Where its ``@task.sensor`` function starts.
@@ -49,7 +53,7 @@ class Task:
     @property
     def defers_by_itself(self) -> bool:
         """With a trigger of its own, whose faults are then the task's."""
-        return self.mode == "deferred" and not modes.needs_a_helper(self.operator)
+        return self.mode == "deferred" and not self.needs_a_helper
 
     @property
     def kind(self) -> str:
@@ -66,7 +70,7 @@ def waiting_tasks(folder: Folder) -> tuple[list[Task], list[Unjudged]]:
                 continue
             try:
                 operator = mapping.first_instance(node) if mapping.is_mapped(node) else node
-                mode = modes.mode_of(operator)
+                verdict = classify(operator)
             except Exception as error:  # both run the operator's own code
                 reason = f"it cannot be built before it runs: {type(error).__name__}: {error}"
                 unjudged.append(Unjudged(dag.dag_id, node.task_id, reason))
@@ -74,7 +78,7 @@ def waiting_tasks(folder: Folder) -> tuple[list[Task], list[Unjudged]]:
             definition = _definition(operator, folder)
             loses_code_in = skipped_code.class_that_loses_code(operator, folder)
             tasks.append(
-                Task(dag, node, operator, is_sensor, mode, folder.places(node), definition, loses_code_in)
+                Task(dag, node, operator, is_sensor, *verdict, folder.places(node), definition, loses_code_in)
             )
     return tasks, unjudged
 

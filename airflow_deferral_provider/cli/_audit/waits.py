@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
 
-from airflow_deferral_provider.cli._audit import modes
+from airflow_deferral_provider._adoption.classifier import is_adopted, is_official, is_ours
+from airflow_deferral_provider._airflow.operators import is_airflow_2s_external_sensor, was_given
 from airflow_deferral_provider.cli._audit.findings import Finding
 from airflow_deferral_provider.cli._audit.tasks import Task
 
@@ -18,7 +19,7 @@ def check(task: Task) -> Iterator[Finding]:
     sensor = task.operator
     if _has_no_timeout(task):
         # Deferred, Airflow 2's own ExternalTaskSensor looks at nothing else.
-        old = task.defers_by_itself and modes.is_airflow_2s_external_sensor(sensor)
+        old = task.defers_by_itself and is_airflow_2s_external_sensor(sensor)
         yield Finding(
             "no-timeout",
             task,
@@ -26,7 +27,7 @@ def check(task: Task) -> Iterator[Finding]:
             f"Set {'execution_timeout' if old else 'timeout'} to how long the wait may take.",
         )
     # Our triggers share one client for a connection, limit its rate, and slow down when it is throttled.
-    is_paced = task.defers_by_itself and modes.is_ours(sensor)
+    is_paced = task.defers_by_itself and is_ours(sensor)
     if _polls_fast(sensor) and _is_remote(sensor) and not is_paced:
         yield Finding(
             "fast-poll",
@@ -35,7 +36,7 @@ def check(task: Task) -> Iterator[Finding]:
             "Raise poke_interval to 30 or more, or pass exponential_backoff=True.",
         )
     # Ours notices a triggerer that sees another folder, says so, and has workers poke.
-    if task.mode == "deferred" and _is_local(sensor) and not modes.is_ours(sensor, "FileSensor"):
+    if task.mode == "deferred" and _is_local(sensor) and not is_ours(sensor, "FileSensor"):
         yield Finding(
             "local-file",
             task,
@@ -55,18 +56,24 @@ def check(task: Task) -> Iterator[Finding]:
 
 def _has_no_timeout(task: Task) -> bool:
     sensor = task.operator
-    if sensor.timeout != _DEFAULT_TIMEOUT or modes.is_timer(sensor) or task.dag.dagrun_timeout:
+    if sensor.timeout != _DEFAULT_TIMEOUT or _is_timer(sensor) or task.dag.dagrun_timeout:
         return False
-    limits_one_poke = task.mode == "reschedule" or (modes.is_adopted(sensor) and sensor.reschedule)
+    limits_one_poke = task.mode == "reschedule" or (is_adopted(sensor) and sensor.reschedule)
     if sensor.execution_timeout and not limits_one_poke:
         return False
-    return sensor._BaseOperator__init_kwargs.get("timeout") is None
+    return not was_given(sensor, "timeout")
+
+
+def _is_timer(sensor: Any) -> bool:
+    """It waits for a time, which is sure to come."""
+    names = ("DateTimeSensor", "TimeSensor", "TimeSensorAsync", "TimeDeltaSensor", "WaitSensor")
+    return is_official(sensor, *names, "DayOfWeekSensor") or is_ours(sensor, *names)
 
 
 def _cannot_time_out(task: Task) -> bool:
     """These pass no timeout to their trigger."""
     names = ("TimeSensor", "TimeSensorAsync", "DateTimeSensorAsync", "WaitSensor")
-    return task.defers_by_itself and modes.is_official(task.operator, *names)
+    return task.defers_by_itself and is_official(task.operator, *names)
 
 
 def _polls_fast(sensor: Any) -> bool:
@@ -76,9 +83,9 @@ def _polls_fast(sensor: Any) -> bool:
 
 
 def _is_local(sensor: Any) -> bool:
-    if modes.is_ours(sensor, "ObjectStorageSensor"):
+    if is_ours(sensor, "ObjectStorageSensor"):
         return str(sensor.path).startswith(("file:", "local:"))
-    return modes.is_official(sensor, "FileSensor", "BashSensor") or modes.is_ours(sensor, "FileSensor")
+    return is_official(sensor, "FileSensor", "BashSensor") or is_ours(sensor, "FileSensor")
 
 
 def _is_remote(sensor: Any) -> bool:

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from airflow_deferral_provider._adoption.classifier import is_official
+from airflow_deferral_provider._airflow.operators import is_airflow_2s_external_sensor, was_given
 from airflow_deferral_provider._airflow.sdk import IS_AIRFLOW_2
-from airflow_deferral_provider.cli._audit import mapping, modes, skipped_code
+from airflow_deferral_provider.cli._audit import mapping, skipped_code
 from airflow_deferral_provider.cli._audit.findings import Finding
 from airflow_deferral_provider.cli._audit.load import Folder
 from airflow_deferral_provider.cli._audit.tasks import Task
@@ -18,7 +20,7 @@ def check(task: Task, folder: Folder) -> Iterator[Finding]:
     if task.defers_by_itself and task.loses_code_in:
         message = f"Deferred, {task.loses_code_in} skips what its execute() does after super().execute()."
         yield Finding("wrong-when-deferred", task, message, f"{skipped_code.CURE}, or pass deferrable=False.")
-    is_deferred = task.defers_by_itself and modes.is_official(task.operator, "ExternalTaskSensor")
+    is_deferred = task.defers_by_itself and is_official(task.operator, "ExternalTaskSensor")
     if is_deferred and (faults := list(_faults(task.operator, folder))):
         message = f"Deferred, the official sensor {', and '.join(faults)}."
         yield Finding("wrong-when-deferred", task, message, _CURE)
@@ -28,9 +30,9 @@ def _faults(sensor: Any, folder: Folder) -> Iterator[str]:
     endings = [name for name in ("failed_states", "skipped_states") if getattr(sensor, name)]
     given = sensor.external_task_ids  # it may be an XComArg, or hold some
     names = [name for name in given if isinstance(name, str)] if isinstance(given, list | tuple | set) else []
-    if modes.is_airflow_2s_external_sensor(sensor):
+    if is_airflow_2s_external_sensor(sensor):
         ignored = endings + ["check_existence"] * bool(sensor.check_existence)
-        if sensor._BaseOperator__init_kwargs.get("timeout") is not None and not sensor.execution_timeout:
+        if was_given(sensor, "timeout") and not sensor.execution_timeout:
             ignored.append("timeout")
         if ignored:
             yield f"ignores {' and '.join(ignored)}"

@@ -11,10 +11,10 @@ from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
+from airflow_deferral_provider._airflow.operators import is_named_like_a_sensor
 from airflow_deferral_provider.cli._burn._api import URL_CURE, Api, NotFound, Refused
 from airflow_deferral_provider.cli._report import Misuse
 
-SENSORS = ("*Sensor", "*SensorAsync", "DecoratedSensorOperator", "HttpJobOperator")
 UNFINISHED = ["scheduled", "queued", "running", "deferred", "up_for_reschedule", "restarting"]
 # A try's last run ends at its end_date, so the events that end a try need not be read.
 EVENTS = ["running", "deferred", "up_for_reschedule"]
@@ -50,7 +50,7 @@ def iso(moment: float) -> str:
 
 def read(api: Api, since: float, patterns: Sequence[str]) -> list[Try]:
     try:
-        tries = _tries(api, since, [*SENSORS, *patterns])
+        tries = _tries(api, since, patterns)
         _add_events(api, since, tries)
     except (KeyError, TypeError, ValueError):
         raise Misuse(f"The history is not in the form that Airflow 2.11 or 3 gives. {URL_CURE}") from None
@@ -117,7 +117,7 @@ def _parse(row: Any, patterns: Sequence[str]) -> Try:
     return Try(
         key,
         operator,
-        _matches(operator, key, patterns),
+        _is_sensor(operator, key, patterns),
         row["state"],
         row["pool"] or "",
         int(row["pool_slots"] or 1),
@@ -130,11 +130,12 @@ def _parse(row: Any, patterns: Sequence[str]) -> Try:
 
 def _matches(operator: str, key: Key, patterns: Sequence[str]) -> bool:
     names = (operator, f"{key.dag_id}.{key.task_id}")
-    # The built-in patterns are for classes: a task that is merely named like a sensor is not one.
-    return any(
-        fnmatchcase(name, pattern)
-        for pattern in patterns
-        for name in (names[:1] if pattern in SENSORS else names)
+    return any(fnmatchcase(name, pattern) for pattern in patterns for name in names)
+
+
+def _is_sensor(operator: str, key: Key, patterns: Sequence[str]) -> bool:
+    return (
+        is_named_like_a_sensor(operator) or operator == "HttpJobOperator" or _matches(operator, key, patterns)
     )
 
 

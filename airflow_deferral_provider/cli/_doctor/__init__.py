@@ -19,6 +19,7 @@ _COLOURS = {"ok": "green", "note": "cyan", "warning": "yellow", "error": "bold r
 
 def run(arguments: argparse.Namespace, progress: Progress) -> Report:
     findings = [*deployment.triggerers(), *deployment.settings(), *deployment.extras()]
+    findings += deployment.private_names()
     if not any(finding.check == "settings" for finding in findings):  # a helper needs them
         findings += helpers.examine(progress)
     for conn_id in progress.track(arguments.conn_id or [], description="Opening connections"):

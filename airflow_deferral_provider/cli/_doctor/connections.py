@@ -8,11 +8,11 @@ from typing import Any
 
 from airflow_deferral_provider import sensors
 from airflow_deferral_provider._airflow.connections import including_the_database
-from airflow_deferral_provider._runtime import one_off
+from airflow_deferral_provider._backends.object_storage import ObjectStorageSource
+from airflow_deferral_provider._backends.s3 import S3Source, errors
+from airflow_deferral_provider._checks import blocking
 from airflow_deferral_provider.cli._doctor.finding import Finding
 from airflow_deferral_provider.sources import Answer, Condition, LastingFault, PassingFault
-from airflow_deferral_provider.sources._object_storage import ObjectStorageSource
-from airflow_deferral_provider.sources._s3 import S3Source, errors
 
 _SCHEMES = {"google_cloud_platform": "gs", "wasb": "abfs", "adls": "abfs", "sftp": "sftp", "ssh": "sftp"}
 
@@ -31,12 +31,12 @@ def examine(conn_id: str) -> Finding:
 
 
 def _probe(conn_id: str) -> str:
-    connection = one_off.look_up(conn_id, optional=conn_id == "aws_default")
+    connection = blocking.look_up(conn_id, optional=conn_id == "aws_default")
     kind = connection.conn_type if connection else "aws"
     if kind == "aws":
-        return _check(_S3Probe, connection, {}).note
+        return blocking.check(_S3Probe, connection, {}).note
     if kind in _SCHEMES:
-        _check(_StoreProbe, connection, {"options": {"scheme": _SCHEMES[kind]}})
+        blocking.check(_StoreProbe, connection, {"options": {"scheme": _SCHEMES[kind]}})
         return (
             f"The {_SCHEMES[kind]}:// client was made. With no bucket or path to ask for, no more is known."
         )
@@ -65,11 +65,7 @@ def _probe(conn_id: str) -> str:
 def _ask(sensor_class: Any, **arguments: Any) -> None:
     sensor = sensor_class(task_id="doctor", **arguments)
     condition = sensor.condition()
-    _check(sensor.source_class, one_off.look_up(condition["conn_id"]), condition)
-
-
-def _check(source: Any, connection: Any, condition: Condition) -> Answer:
-    return one_off.run(one_off.runner_for(source, connection, condition).check_once(condition))
+    blocking.check(sensor.source_class, blocking.look_up(condition["conn_id"]), condition)
 
 
 class _S3Probe(S3Source):

@@ -9,12 +9,13 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
+from airflow_deferral_provider._airflow import private
 from airflow_deferral_provider._airflow.deployment import CAPACITY_OPTION
 from airflow_deferral_provider._airflow.sdk import conf
 from airflow_deferral_provider._airflow.waiting_tasks import live_triggerers
+from airflow_deferral_provider._checks.secrets import scrub
+from airflow_deferral_provider._checks.settings import Settings
 from airflow_deferral_provider._contract.troubles import UNCLAIMED_AFTER
-from airflow_deferral_provider._runtime.secrets import scrub
-from airflow_deferral_provider._runtime.settings import Settings
 from airflow_deferral_provider.cli._doctor.finding import Finding
 from airflow_deferral_provider.sources import LastingFault
 
@@ -118,6 +119,15 @@ def settings() -> Iterator[Finding]:
         Settings.load()
     except LastingFault as fault:
         yield Finding("error", "settings", f"{fault}.", "Correct it, or remove it for the default.")
+
+
+def private_names() -> Iterator[Finding]:
+    lacking = {need: names for need in private.NEEDS if (names := private.missing(need))}
+    for need, names in lacking.items():
+        message = f"{', '.join(names)} cannot be found. {private.NEEDS[need].without_them}"
+        yield Finding("warning", "interfaces", message, "Upgrade airflow-deferral-provider.")
+    if not lacking:
+        yield Finding("ok", "interfaces", "Airflow and the libraries have all that this package uses.")
 
 
 def extras() -> Iterator[Finding]:

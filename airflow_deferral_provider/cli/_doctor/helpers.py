@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 import airflow_deferral_provider
 from airflow_deferral_provider._airflow.dag_files import DagFile
 from airflow_deferral_provider._airflow.deployment import parsed_files
+from airflow_deferral_provider._checks import blocking
+from airflow_deferral_provider._checks.faults import Reported, fault_of
 from airflow_deferral_provider._contract.answer import Fault
-from airflow_deferral_provider._runtime import one_off
-from airflow_deferral_provider._runtime.helpers.source import HelperSource
-from airflow_deferral_provider._runtime.runner import Reported
+from airflow_deferral_provider._triggerer.helpers.source import HelperSource
 from airflow_deferral_provider.cli._doctor.finding import Finding
 from airflow_deferral_provider.cli._report import counted
 from airflow_deferral_provider.sources import Answer, Condition, LastingFault, PassingFault
@@ -31,7 +31,7 @@ def examine(progress: Progress) -> Iterator[Finding]:
         files = parsed_files()
     condition = {"files": progress.track(files, description="Loading DAG files")}
     try:
-        faults = one_off.run(one_off.runner_for(_Loader, None, {}).check_once(condition)).details
+        faults = blocking.check(_Loader, None, condition).details
     except (LastingFault, PassingFault) as fault:
         cure = "Until that is mended, workers run the pokes that helpers would."
         yield Finding("error", "helpers", f"No helper process works here: {fault}.", cure)
@@ -53,6 +53,6 @@ class _Loader(HelperSource):
         for file in condition["files"]:
             try:
                 await self.load(file)
-            except Reported as error:
-                faults.append(error.fault)
+            except (Reported, LastingFault) as error:
+                faults.append(fault_of(error))
         return Answer.found(details=faults)

@@ -5,43 +5,61 @@ from __future__ import annotations
 import sys
 from typing import NamedTuple
 
-from airflow_deferral_provider._airflow.deferring import Code, code_of
+from airflow_deferral_provider._adoption.classes import SensorClass, path_of
+from airflow_deferral_provider._airflow.operators import Code, Methods, is_named_like_a_sensor
 from airflow_deferral_provider.cli._migrate import library
 from airflow_deferral_provider.cli._migrate.modules import Module, Modules, Origin
-from airflow_deferral_provider.sensors import _adoption, _unfit
+
+#: The official ones that are marked ``@poke_mode_only``.
+_KEEPING_STATE = {"S3KeysUnchangedSensor", "GCSUploadSessionCompleteSensor"}
 
 
-class SensorClass(NamedTuple):
+class FoundClass(NamedTuple):
     name: str
     #: As ``[deferral] adopt_sensors`` knows it. None if the files do not show it.
     path: str | None
     is_in_the_folder: bool
-    #: Its own name, and those of its bases.
-    names: set[str]
-    decorators: set[str]
-    code: Code
+    #: It, or a base of it, is decorated with ``@deferrable``.
+    is_wrapped: bool
+    facts: SensorClass
 
 
-def sensor_class(modules: Modules, module: Module, spelling: str) -> SensorClass | None:
+def sensor_class(modules: Modules, module: Module, spelling: str) -> FoundClass | None:
     """What a name in a module stands for, if that is a sensor."""
     if (own := modules.origin(module, spelling)) is None:
         return None
     lineage = _lineage(modules, own)
     if not _is_sensor(lineage):
         return None
-    names, decorators, methods = {each.name for each in lineage}, set(), []
-    for each in lineage:
-        if each.module:
-            definition = each.module.classes[each.name]
-            found = (modules.origin(each.module, decorator) for decorator in definition.decorators)
-            decorators |= {decorator.name for decorator in found if decorator}
-            methods.append(definition.methods)
-    for cls in filter(None, map(_installed, lineage)):
-        names |= _unfit.names_of(cls)
-        decorators |= {"poke_mode_only"} if _unfit.is_marked_poke_mode_only(cls) else set()
-        methods += code_of(cls).classes
-    path = _adoption.path_of(installed) if (installed := _installed(own)) else own.path
-    return SensorClass(own.name, path, own.module is not None, names, decorators, Code(tuple(methods)))
+    parts = [_facts_of(modules, each) for each in sorted(lineage, key=lambda each: each.module is None)]
+    facts = SensorClass(
+        frozenset().union(*(part.names for part in parts)),
+        any(part.is_poke_mode_only for part in parts),
+        Code(tuple(methods for part in parts for methods in part.code.classes)),
+    )
+    path = path_of(installed) if (installed := _installed(own)) else own.path
+    is_wrapped = any("deferrable" in _decorators(modules, each) for each in lineage)
+    return FoundClass(own.name, path, own.module is not None, is_wrapped, facts)
+
+
+def _facts_of(modules: Modules, origin: Origin) -> SensorClass:
+    """As far as the folder, the installed class or else the name shows them."""
+    if installed := _installed(origin):
+        return SensorClass.of(installed)
+    if origin.module:
+        methods = [origin.module.classes[origin.name].methods]
+    else:
+        is_async = origin.name.endswith(("SensorAsync", "AsyncSensor"))
+        methods = [Methods(frozenset(["self.defer"]), has_execute=True)] if is_async else []
+    keeps_state = "poke_mode_only" in _decorators(modules, origin) or origin.name in _KEEPING_STATE
+    return SensorClass(frozenset([origin.name]), keeps_state, Code(tuple(methods)))
+
+
+def _decorators(modules: Modules, origin: Origin) -> set[str]:
+    if origin.module is None:
+        return set()
+    found = (modules.origin(origin.module, each) for each in origin.module.classes[origin.name].decorators)
+    return {decorator.name for decorator in found if decorator}
 
 
 def sensor_names(modules: Modules) -> set[str]:
@@ -77,8 +95,8 @@ def _is_sensor(lineage: list[Origin]) -> bool:
         and each.path.partition(".")[0] not in sys.stdlib_module_names
         for each in outside
     )
-    telling = lineage if has_a_private_base else outside
-    return any(library.is_named_like_a_sensor(each.name) for each in telling)
+    deciding = lineage if has_a_private_base else outside
+    return any(is_named_like_a_sensor(each.name) for each in deciding)
 
 
 def _installed(origin: Origin) -> type | None:

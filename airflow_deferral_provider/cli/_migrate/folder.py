@@ -18,7 +18,7 @@ from airflow_deferral_provider.cli._migrate.modules import Module, Modules
 from airflow_deferral_provider.cli._migrate.others import Others
 from airflow_deferral_provider.cli._migrate.outcomes import UNFINISHED, Sensor
 from airflow_deferral_provider.cli._migrate.rewrite import rewrite
-from airflow_deferral_provider.cli._migrate.source import Source, parse
+from airflow_deferral_provider.cli._migrate.source import EditableFile, parse
 
 _FILE_FAULTS = (OSError, ValueError, RecursionError)
 
@@ -56,7 +56,7 @@ class Migration:
                     yield Module.read(path, file.text)
 
     def _migrate(self, file: SourceFile, modules: Modules) -> None:
-        path, source = file.path, Source(file.text)
+        path, source = file.path, EditableFile(file.text)
         others = Others(source, modules.by_file.get(path) or Module.read(path, file.text), modules)
         result = rewrite(source, imports_only=self._arguments.imports_only, why_done=others.why_it_is_done)
         sensors = sorted([*result.sensors, *others.find()])

@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import pkgutil
-import re
 import warnings
 from contextlib import suppress
 from functools import cache
+
+from airflow_deferral_provider._airflow.operators import is_named_like_a_sensor
 
 _PACKAGES = ("airflow.", "astronomer.", "airflow_deferral_provider.")
 
 
 def holds(path: str) -> bool:
     return path.startswith(_PACKAGES)
-
-
-def is_named_like_a_sensor(name: str) -> bool:
-    return bool(re.fullmatch(r"_?[A-Z]\w*Sensor(Async|Operator)?", name))
 
 
 @cache

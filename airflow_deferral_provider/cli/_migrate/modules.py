@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from airflow_deferral_provider._airflow.deferring import Methods
+from airflow_deferral_provider._airflow.operators import Methods
 from airflow_deferral_provider.cli._migrate import library
 from airflow_deferral_provider.cli._migrate.source import parse
 
@@ -123,11 +123,21 @@ def _imported(node: ast.Import | ast.ImportFrom) -> Iterator[tuple[str, str]]:
             yield (alias.asname, alias.name) if alias.asname else (root, root)
 
 
+def _names_in(node: ast.AST) -> list[str]:
+    match node:
+        case ast.Attribute(value=ast.Name(id="self"), attr="defer"):
+            return ["self.defer"]
+        case ast.Attribute(attr=name) | ast.Name(id=name) | ast.keyword(arg="method_name" as name):
+            return [name]
+    return []
+
+
 def _definition(node: ast.ClassDef) -> Definition:
     methods = {each.name: each for each in node.body if isinstance(each, ast.FunctionDef)}
     methods.pop("__init__", None)
-    mentions = (each for method in methods.values() for each in ast.walk(method))
-    names = frozenset(getattr(each, "attr", None) or getattr(each, "id", "") for each in mentions)
+    names = frozenset(
+        name for method in methods.values() for each in ast.walk(method) for name in _names_in(each)
+    )
     bases, decorators = (
         tuple(ast.unparse(each).partition("[")[0] for each in nodes)
         for nodes in (node.bases, node.decorator_list)

@@ -8,26 +8,27 @@ from typing import NamedTuple
 import libcst as cst
 from libcst.helpers import get_full_name_for_node
 
+from airflow_deferral_provider._adoption import options
+from airflow_deferral_provider._adoption.classes import SensorClass, path_of
 from airflow_deferral_provider._airflow.sdk import DecoratedSensorOperator, conf
 from airflow_deferral_provider.cli._migrate import uses
-from airflow_deferral_provider.cli._migrate.classes import SensorClass, sensor_class
+from airflow_deferral_provider.cli._migrate.classes import FoundClass, sensor_class
 from airflow_deferral_provider.cli._migrate.modules import Module, Modules
 from airflow_deferral_provider.cli._migrate.official import BY_HAND, REPLACEMENTS
 from airflow_deferral_provider.cli._migrate.outcomes import Outcome, Sensor
-from airflow_deferral_provider.cli._migrate.source import Source
-from airflow_deferral_provider.sensors import BaseDeferrableSensor, _adoption, _unfit
+from airflow_deferral_provider.cli._migrate.source import EditableFile
 
-Verdict = tuple[Outcome, str]
-_DEFERS: Verdict = ("done", "It defers already.")
-_COVERED: Verdict = ("done", "[deferral] adopt_sensors covers it.")
-_OURS: Verdict = (
+Advice = tuple[Outcome, str]
+_DEFERS: Advice = ("done", "It defers already.")
+_COVERED: Advice = ("done", "[deferral] adopt_sensors covers it.")
+_OURS: Advice = (
     "done",
     "It is a sensor of this package, and defers once deferrable or default_deferrable is on.",
 )
 
 
 class Others(NamedTuple):
-    source: Source
+    source: EditableFile
     module: Module
     modules: Modules
 
@@ -42,16 +43,16 @@ class Others(NamedTuple):
             elif spelling.endswith("task.deferrable_sensor"):
                 yield Sensor(source.line(node), "@task.deferrable_sensor", *_DEFERS)
             elif uses.builds_tasks(source, node) and (cls := self._class_of(node)):
-                yield Sensor(source.line(node), cls.name, *self._verdict(node, cls))
+                yield Sensor(source.line(node), cls.name, *self._advice(node, cls))
 
     def why_it_is_done(self, node: cst.CSTNode) -> str | None:
         """For an official sensor that cannot be moved, but may defer as it is."""
         if cls := uses.builds_tasks(self.source, node) and self._class_of(node):
-            outcome, reason = self._verdict(node, cls)
+            outcome, reason = self._advice(node, cls)
             return reason if outcome == "done" else None
         return None
 
-    def _class_of(self, node: cst.CSTNode) -> SensorClass | None:
+    def _class_of(self, node: cst.CSTNode) -> FoundClass | None:
         source, spelling = self.source, get_full_name_for_node(node) or ""
         if source.meanings(node):
             is_class = bool(source.imports(node)) or spelling in self.module.classes
@@ -59,33 +60,33 @@ class Others(NamedTuple):
             is_class = uses.call_of(source, node) is not None
         return sensor_class(self.modules, self.module, spelling) if is_class else None
 
-    def _verdict(self, node: cst.CSTNode, cls: SensorClass) -> Verdict:
+    def _advice(self, node: cst.CSTNode, cls: FoundClass) -> Advice:
         given = uses.keywords(uses.call_of(self.source, node)).get("deferrable")
         is_on = _defers_by_default(cls) if given is None else self.source.literal(given) is True
-        if is_on or uses.is_wrapped(self.source, node) or "deferrable" in cls.decorators:
+        if is_on or uses.is_wrapped(self.source, node) or cls.is_wrapped:
             return _DEFERS
-        if BaseDeferrableSensor.__name__ in cls.names:
+        if cls.facts.is_ours:
             return _OURS
-        if _always_defers(cls):
+        if cls.facts.code.always_defers:
             return _DEFERS
         outcome, reason = _way_in(cls)
-        has_a_trigger = outcome != "done" and cls.code.can_defer
+        has_a_trigger = outcome != "done" and cls.facts.code.can_defer
         return outcome, reason + " It also has a trigger of its own, for deferrable=True." * has_a_trigger
 
 
-def _defers_by_default(cls: SensorClass) -> bool:
+def _defers_by_default(cls: FoundClass) -> bool:
     """The official sensors that can defer all follow this setting."""
     is_on = conf.getboolean("operators", "default_deferrable", fallback=False)
-    return is_on and cls.code.can_defer and not cls.is_in_the_folder
+    return is_on and cls.facts.code.can_defer and not cls.is_in_the_folder
 
 
-def _always_defers(cls: SensorClass) -> bool:
-    return cls.code.always_defers or any(name.endswith(("SensorAsync", "AsyncSensor")) for name in cls.names)
+def _is_covered(path: str, facts: SensorClass) -> bool:
+    return options.choose_every_dag() and options.choose_class(path, facts)
 
 
-def _way_in(cls: SensorClass) -> Verdict:
-    obstacle, must_be_named = _obstacle(cls), _unfit.must_be_named(cls.names)
-    if cls.path and not obstacle and _adoption.covers_every_dag(cls.path, only_by_name=must_be_named):
+def _way_in(cls: FoundClass) -> Advice:
+    obstacle = cls.facts.why_adoption_has_no_effect
+    if cls.path and not obstacle and _is_covered(cls.path, cls.facts):
         return _COVERED
     if not cls.is_in_the_folder and cls.name in BY_HAND:
         return "by-hand", f"Use {BY_HAND[cls.name]}."
@@ -93,7 +94,7 @@ def _way_in(cls: SensorClass) -> Verdict:
         return "left", f"{cls.name} cannot be adopted: {obstacle}."
     if cls.path is None:
         return "left", f"The files do not show where {cls.name} comes from. Import it by name."
-    if must_be_named:
+    if cls.facts.must_be_named:
         return "left", (
             f"{cls.name} may depend on where or when it is poked. If it does not, add {cls.path} to "
             "[deferral] adopt_sensors."
@@ -101,14 +102,7 @@ def _way_in(cls: SensorClass) -> Verdict:
     return "adoptable", f"Add {cls.path} to [deferral] adopt_sensors, or use deferrable({cls.name})."
 
 
-def _obstacle(cls: SensorClass) -> str | None:
-    keeps_state = "poke_mode_only" in cls.decorators or bool(cls.names & _unfit.KEEPING_STATE)
-    if reason := _unfit.why_not(cls.names, is_poke_mode_only=keeps_state):
-        return reason
-    return "its execute() does not call super().execute(context)" if cls.code.has_a_loop_of_its_own else None
-
-
-def _decorated() -> Verdict:
-    if _adoption.covers_every_dag(path := _adoption.path_of(DecoratedSensorOperator)):
+def _decorated() -> Advice:
+    if _is_covered(path := path_of(DecoratedSensorOperator), SensorClass.of(DecoratedSensorOperator)):
         return _COVERED
     return "adoptable", f"Add {path} to [deferral] adopt_sensors, or use @task.deferrable_sensor."

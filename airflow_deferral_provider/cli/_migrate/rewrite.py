@@ -12,7 +12,7 @@ from libcst.helpers import get_full_name_for_node
 from airflow_deferral_provider.cli._migrate import uses
 from airflow_deferral_provider.cli._migrate.official import MODULES, OURS, REPLACEMENTS
 from airflow_deferral_provider.cli._migrate.outcomes import Sensor
-from airflow_deferral_provider.cli._migrate.source import Source
+from airflow_deferral_provider.cli._migrate.source import EditableFile
 
 Import = cst.Import | cst.ImportFrom
 #: Says why a sensor that stays where it is needs nothing more, if that is so.
@@ -28,12 +28,12 @@ class Result(NamedTuple):
     sensors: list[Sensor]
 
 
-def rewrite(source: Source, *, imports_only: bool, why_done: WhyDone = lambda _: None) -> Result:
+def rewrite(source: EditableFile, *, imports_only: bool, why_done: WhyDone = lambda _: None) -> Result:
     return _Rewrite(source, imports_only, why_done).result()
 
 
 class _Rewrite:
-    def __init__(self, source: Source, imports_only: bool, why_done: WhyDone) -> None:
+    def __init__(self, source: EditableFile, imports_only: bool, why_done: WhyDone) -> None:
         self.source = source
         self.why_done = why_done
         self.imports_only = imports_only

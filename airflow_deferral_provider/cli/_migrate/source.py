@@ -11,7 +11,7 @@ import libcst as cst
 from libcst import metadata
 
 
-class Source:
+class EditableFile:
     def __init__(self, text: str) -> None:
         parse(text)
         self.text = text

@@ -10,7 +10,7 @@ from libcst.helpers import get_full_name_for_node
 
 from airflow_deferral_provider.cli._migrate import literals
 from airflow_deferral_provider.cli._migrate.official import OURS, REPLACEMENTS, arguments_of
-from airflow_deferral_provider.cli._migrate.source import Source
+from airflow_deferral_provider.cli._migrate.source import EditableFile
 
 _GROUPING = (cst.Element, cst.Tuple, cst.List, cst.Set, cst.BinaryOperation, cst.Subscript)
 _MENTIONING = (
@@ -32,7 +32,7 @@ class Use(NamedTuple):
     arguments: dict[str, cst.BaseExpression]
 
 
-def find(source: Source) -> list[Use]:
+def find(source: EditableFile) -> list[Use]:
     uses = []
     for node in source.nodes:
         if not isinstance(node, cst.Name | cst.Attribute) or is_within(
@@ -48,7 +48,7 @@ def find(source: Source) -> list[Use]:
     return uses
 
 
-def obstacle(source: Source, use: Use, imports_only: bool) -> str | None:
+def obstacle(source: EditableFile, use: Use, imports_only: bool) -> str | None:
     name = use.spelling
     if use.replacement == "FileSensor":
         return f"{name} may watch the worker's own disk on purpose. Switch it if triggerers see the folder."
@@ -83,7 +83,7 @@ def needs_deferrable(use: Use, imports_only: bool) -> bool:
     return use.call is not None and "deferrable" not in use.arguments and (use.is_async or not imports_only)
 
 
-def builds_tasks(source: Source, node: cst.CSTNode) -> bool:
+def builds_tasks(source: EditableFile, node: cst.CSTNode) -> bool:
     """Whether a class is called or handed on here, and not just imported, defined, extended or looked at."""
     if call_of(source, node):
         return True
@@ -100,13 +100,13 @@ def builds_tasks(source: Source, node: cst.CSTNode) -> bool:
     return True
 
 
-def is_wrapped(source: Source, node: cst.CSTNode) -> bool:
+def is_wrapped(source: EditableFile, node: cst.CSTNode) -> bool:
     """As in ``deferrable(SqlSensor)``."""
     call = source.parents.get(source.parents.get(node))
     return isinstance(call, cst.Call) and f"{OURS}.deferrable" in source.meanings(call.func)
 
 
-def call_of(source: Source, node: cst.CSTNode) -> cst.Call | None:
+def call_of(source: EditableFile, node: cst.CSTNode) -> cst.Call | None:
     """The call that builds a task of this class, directly or through ``partial``."""
     return _call_of(source, node) or _call_of(source, _attribute(source, node, "partial"))
 
@@ -115,26 +115,26 @@ def keywords(call: cst.Call | None) -> dict[str, cst.BaseExpression]:
     return {each.keyword.value: each.value for each in call.args if each.keyword} if call else {}
 
 
-def is_within(source: Source, node: cst.CSTNode | None, kind: Any) -> bool:
+def is_within(source: EditableFile, node: cst.CSTNode | None, kind: Any) -> bool:
     while node is not None and not isinstance(node, kind):
         node = source.parents.get(node)
     return node is not None
 
 
-def _literals(source: Source, call: cst.Call | None) -> dict[str, Any]:
+def _literals(source: EditableFile, call: cst.Call | None) -> dict[str, Any]:
     values = {name: source.literal(node) for name, node in keywords(call).items()}
     return {name: value for name, value in values.items() if value is not ...}
 
 
-def _expansion(source: Source, call: cst.Call | None) -> cst.Call | None:
+def _expansion(source: EditableFile, call: cst.Call | None) -> cst.Call | None:
     return _call_of(source, _attribute(source, call, "expand"))
 
 
-def _call_of(source: Source, node: cst.CSTNode | None) -> cst.Call | None:
+def _call_of(source: EditableFile, node: cst.CSTNode | None) -> cst.Call | None:
     parent = source.parents.get(node)
     return parent if isinstance(parent, cst.Call) and parent.func is node else None
 
 
-def _attribute(source: Source, node: cst.CSTNode | None, name: str) -> cst.Attribute | None:
+def _attribute(source: EditableFile, node: cst.CSTNode | None, name: str) -> cst.Attribute | None:
     parent = source.parents.get(node)
     return parent if isinstance(parent, cst.Attribute) and parent.attr.value == name else None

@@ -66,6 +66,7 @@ def test_without_a_database_the_other_checks_still_run(capsys, configure, no_met
         "default_deferrable": "note",
         "settings": "error",
         "extras": "ok",
+        "interfaces": "ok",
         "connection nowhere": "error",
     }
 

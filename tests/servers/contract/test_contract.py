@@ -13,7 +13,6 @@ import pytest
 
 from airflow_deferral_provider._airflow.sdk import AirflowSensorTimeout, AirflowTaskTimeout
 from airflow_deferral_provider._contract.trigger import interval
-from airflow_deferral_provider._runtime.reports import TOLD_KEY
 from airflow_deferral_provider.sources import LastingFault
 from airflow_deferral_provider.testing import FakeClock, SensorRun, run_sensor
 from tests import backends
@@ -104,7 +103,7 @@ def test_deadline_and_condition_stay_those_of_the_first_run(backend, wall_clock)
     run.context["it"] = "something_else"
     wall_clock.advance(600)
     assert run.resume_without_event().state == "deferred"
-    before, after = (arguments["condition"] | {TOLD_KEY: None} for _, arguments in run.triggers)
+    before, after = (arguments["condition"] for _, arguments in run.triggers)
     assert after == before
     wall_clock.advance(400)
     assert isinstance(run.resume_without_event().error, AirflowSensorTimeout)

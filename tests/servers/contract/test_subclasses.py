@@ -6,8 +6,8 @@ from unittest import mock
 
 import pytest
 
+from airflow_deferral_provider._adoption.classifier import classify
 from airflow_deferral_provider._airflow.sdk import BaseSensorOperator, PokeReturnValue
-from airflow_deferral_provider.cli._audit.modes import mode_of
 from airflow_deferral_provider.sensors import (
     BaseDeferrableSensor,
     FileSensor,
@@ -37,7 +37,7 @@ def test_an_overridden_execute_keeps_the_mode_that_was_asked_for(backend, asked,
     assert f"overrides execute, whose remainder a deferral would skip, so it waits in {asked}" in "".join(
         logs.warnings
     )
-    assert mode_of(sensor) == asked  # and audit knows
+    assert classify(sensor).mode == asked  # and audit knows
 
 
 @on(backends.File)
@@ -168,7 +168,7 @@ def test_poke_mode_only_is_honoured(backend):
 
     sensor = make(Counting, **backend.arguments, deferrable=True)
     run = run_sensor(sensor, on_wait=backend.arrive)
-    assert (run.state, run.worker_runs, mode_of(sensor)) == ("success", 1, "poke")
+    assert (run.state, run.worker_runs, classify(sensor).mode) == ("success", 1, "poke")
 
 
 @on(backends.File)

@@ -195,7 +195,7 @@ async def test_a_killed_trigger_cancels_unless_its_try_is_still_deferred(
     trigger.task_instance = run.ti
     current = json.loads(run.xcoms["deferral_state"]) | {"try_number": in_try}
     monkeypatch.setattr(triggerer, "is_deferred", lambda ti: is_deferred)
-    monkeypatch.setattr(triggerer, "read_xcom", lambda ti, key: json.dumps(current))
+    monkeypatch.setattr(triggerer, "read_xcom", lambda ti, key: current)
     killing = asyncio.create_task(trigger.on_kill())
     while not killing.done():
         await asyncio.sleep(0.001)
@@ -219,11 +219,6 @@ def test_a_subclasses_poke_runs_before_the_submit_and_a_finished_job_is_not_canc
     sensor.__class__ = Late
     assert run_sensor(sensor).state == "success"
     assert (json.loads(api.requests[0].body), api.posts()) == ({"made": "late"}, ["/jobs"])
-
-
-def test_a_triggerer_that_would_misread_the_result_is_made_to_refuse_the_job(backend, api):
-    """Release 0.1.0 knows no such argument, so workers poke until it has been upgraded."""
-    assert defer(job(backend, cancel_endpoint=None)).triggers[0][1]["cancel"] == {}
 
 
 class Store(dict):

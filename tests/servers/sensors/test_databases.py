@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 
 from airflow_deferral_provider._airflow.sdk import DAG
-from airflow_deferral_provider.sources._database import errors
+from airflow_deferral_provider._backends.database import errors
 from airflow_deferral_provider.testing import run_sensor
 from tests import backends
 from tests.support import defer, fails, is_absent, on, succeeds, until, watch

@@ -180,7 +180,7 @@ async def test_a_regex_that_backtracks_stops_neither_the_triggerer_nor_its_neigh
 
 
 def test_a_regex_that_a_worker_cannot_finish_fails_with_the_cure(backend, monkeypatch):
-    monkeypatch.setattr("airflow_deferral_provider.sources._s3.targets._PAGE_TIME_ON_WORKER", 0.1)
+    monkeypatch.setattr("airflow_deferral_provider._backends.s3.targets._PAGE_TIME_ON_WORKER", 0.1)
     backend.put("a" * 200)
     assert "without a repeat inside a repeat" in fails(
         backend.sensor(bucket_key=r"(a|aa)+\1[bc]", use_regex=True)
@@ -211,3 +211,17 @@ def test_under_mock_aws_the_error_names_the_cure(backend):
     env = os.environ | {"MOTO_S3_CUSTOM_ENDPOINTS": os.environ["AWS_ENDPOINT_URL"]}
     result = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True)
     assert "Start moto.server.ThreadedMotoServer instead" in result.stderr
+
+
+def test_a_client_that_would_sign_with_the_machines_own_keys_is_refused(backend, monkeypatch):
+    from aiobotocore.session import AioSession
+
+    register = AioSession.register_component
+
+    def under_another_name(session, name, component):
+        register(session, name.replace("credential_provider", "renamed"), component)
+
+    monkeypatch.setattr(AioSession, "register_component", under_another_name)
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "the-machines")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "own-keys")
+    assert "ignores the connection's keys" in fails(backend.sensor())

@@ -12,7 +12,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from airflow_deferral_provider import triggers
-from airflow_deferral_provider._runtime import arrivals
+from airflow_deferral_provider._triggerer import asset_watcher
 from airflow_deferral_provider.triggers.arrivals import ArrivalTrigger
 from tests import backends
 from tests.support import answered, arrivals_in, on, until
@@ -90,7 +90,7 @@ class Scene:
 
 @pytest.fixture
 def scene(backend, monkeypatch):
-    monkeypatch.setattr(arrivals, "SAVE_DELAY", 0)
+    monkeypatch.setattr(asset_watcher, "SAVE_DELAY", 0)
     return Scene(backend)
 
 
@@ -119,7 +119,7 @@ async def test_each_arrival_fires_once_across_a_restart(backend, scene):
 @on(backends.SqliteAudit)
 async def test_the_cursor_is_saved_after_the_event_and_only_successes_count(backend, scene, monkeypatch):
     await scene.start()
-    monkeypatch.setattr(arrivals, "SAVE_DELAY", 3600)
+    monkeypatch.setattr(asset_watcher, "SAVE_DELAY", 3600)
     scene.add("failure", status="failed")
     scene.add("row")
     await until(lambda: scene.events)
@@ -195,7 +195,7 @@ def warnings(monkeypatch):
 @pytest.mark.airflow_3_3
 @on(*STORES)
 async def test_a_backlog_of_many_pages_is_worked_off_oldest_first(backend, scene, monkeypatch):
-    monkeypatch.setattr(arrivals, "PAGE", 4)
+    monkeypatch.setattr(asset_watcher, "PAGE", 4)
     for n in range(9):
         scene.add(f"there{n}")
     await scene.start()
@@ -250,7 +250,7 @@ async def fired(scene, *expected):
 async def test_an_old_folder_that_is_renamed_in_fires_each_file_once(
     backend, scene, monkeypatch, page, target
 ):
-    monkeypatch.setattr(arrivals, "PAGE", page)
+    monkeypatch.setattr(asset_watcher, "PAGE", page)
     for name in (
         "in/kept/old",
         "in/replaced/deep/gone",

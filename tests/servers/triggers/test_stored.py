@@ -1,5 +1,6 @@
 """What a release stored must resume in every later one. Add files to tests/stored; never change one."""
 
+import asyncio
 import json
 import pkgutil
 import time
@@ -9,13 +10,14 @@ import pytest
 
 from airflow_deferral_provider import __version__, triggers
 from airflow_deferral_provider._airflow.sdk import TaskDeferred
+from airflow_deferral_provider._backends.file.arrivals import file_mark
+from airflow_deferral_provider._checks.blocking import look_up
+from airflow_deferral_provider._checks.secrets import digest_of
 from airflow_deferral_provider._contract.cursor import Cursor
-from airflow_deferral_provider._runtime.one_off import look_up
-from airflow_deferral_provider._runtime.secrets import DIGEST_KEY, digest_of
-from airflow_deferral_provider.sources._file.arrivals import file_mark
 from airflow_deferral_provider.testing import SensorRun
 from tests import backends
 from tests.backends import job
+from tests.support import defer, first_event, on
 
 RELEASES = [json.loads(path.read_text()) for path in sorted(backends.ROOT.glob("tests/stored/*.json"))]
 WAITS = [pytest.param(wait, id=wait["backend"]) for release in RELEASES for wait in release["waits"]]
@@ -40,7 +42,8 @@ def test_a_stored_wait_and_its_events_resume(wait, request, monkeypatch, wall_cl
     wall_clock.advance(wait["at"] - time.time())
     backend = getattr(backends, wait["backend"])(request)
     sensor = backend.sensor(deferrable=True)
-    if digest := (condition := wait["trigger"][1]["condition"]).get(DIGEST_KEY):  # the server has moved since
+    if digest := (condition := wait["trigger"][1]["condition"]).get("deferral_connection"):
+        # The server has moved since.
         wait = json.loads(json.dumps(wait).replace(digest, digest_of(look_up(condition["conn_id"]))))
     for event in wait["rechecks"]:
         assert deferred_as_stored(sensor, wait, tmp_path).resume(event).state == "deferred"
@@ -103,3 +106,24 @@ def test_every_trigger_has_a_stored_form():
 def test_this_version_has_recorded_what_it_stores():
     release = json.loads((backends.ROOT / f"tests/stored/{__version__}.json").read_text())
     assert release["waits"] and release["watchers"] and release["job"]
+
+
+@on(backends.File)
+def test_what_a_later_release_adds_is_ignored(backend):
+    run = defer(backend.sensor())
+    path, arguments = run.triggers[-1]
+    trigger = pkgutil.resolve_name(path)(**arguments, added_later={"by": "0.9.0"})
+    run.xcoms["deferral_state"] = json.dumps(json.loads(run.xcoms["deferral_state"]) | {"added_later": 1})
+    backend.arrive()
+    event = asyncio.run(first_event(trigger))
+    assert (event["status"], run.resume(event | {"added_later": 1}).state) == ("found", "success")
+
+
+def test_a_job_of_0_2_0_can_be_cancelled_and_its_status_brought_up_to_date():
+    path, stored = RELEASES[1]["job"]["trigger"]
+    trigger = pkgutil.resolve_name(path)(**stored)
+    assert trigger.cancel_job == {"request": stored["cancel"], "connection_digest": None, "source": None}
+    assert [trigger.plan.status_id, *trigger.plan.known_answers] == stored["condition"][
+        "deferral_told"
+    ].split()
+    assert not [name for name in trigger.condition if name.startswith("deferral_")]

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from airflow.models.trigger import Trigger
 from blockbuster import blockbuster_ctx
 
-from airflow_deferral_provider._watcher import Watcher
+from airflow_deferral_provider._triggerer.scheduler import Scheduler
 from tests import backends
 from tests.backends import ALL, ON_A_SERVER, WITH_A_CONNECTION
 from tests.support import defer, on, until, watch
@@ -17,9 +17,9 @@ from tests.support import defer, on, until, watch
 def no_blocking():
     with blockbuster_ctx() as guard:
         for function in guard.functions.values():
-            function.can_block_in("_s3/client.py", "make_client")  # a thread with a loop of its own
+            function.can_block_in("s3/client.py", "make_client")  # a thread with a loop of its own
             function.can_block_in("fsspec/asyn.py", "_runner").can_block_in(
-                "_object_storage.py", "_look"
+                "_object_storage.py", "_check_in_thread"
             )  # likewise
         yield
 
@@ -68,16 +68,16 @@ async def test_a_role_is_assumed_and_refreshed_off_the_loop(backend, monkeypatch
 
 @on(*ON_A_SERVER)
 async def test_waits_share_a_client_which_closes_after_the_last(backend, monkeypatch):
-    monkeypatch.setattr("airflow_deferral_provider._watcher.group.LINGER", 0)
-    monkeypatch.setattr("airflow_deferral_provider._watcher.group.HEARTBEAT", 0.1)
+    monkeypatch.setattr("airflow_deferral_provider._triggerer.scheduler.group.LINGER", 0)
+    monkeypatch.setattr("airflow_deferral_provider._triggerer.scheduler.group.HEARTBEAT", 0.1)
     run = defer(backend.sensor())
     connections, requests = backend.proxy.connections, backend.proxy.requests
     events = [watch(run) for _ in range(50)]
     await until(lambda: backend.proxy.requests > requests + 5)
     events.pop().cancel()
-    assert len(Watcher.current().groups) == 1
+    assert len(Scheduler.current().groups) == 1
     backend.arrive()
     assert {event["status"] for event in await asyncio.gather(*events)} == {"found"}
     assert backend.proxy.requests < requests + 50
     assert backend.proxy.connections < connections + 25  # moto closes each after one request
-    await until(lambda: not Watcher.current().groups and backend.proxy.open_connections == 0)
+    await until(lambda: not Scheduler.current().groups and backend.proxy.open_connections == 0)

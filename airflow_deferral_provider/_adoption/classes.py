@@ -1,0 +1,63 @@
+"""What a sensor's class alone says about deferring it. ``migrate`` makes one of these from source code."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from typing import NamedTuple
+
+from airflow_deferral_provider._airflow.operators import Code, code_of
+
+OUR_BASE = "BaseDeferrableSensor"
+#: A poke of these takes a message off a queue, or hides it from the next poke for a while.
+_CONSUMING = {"SqsSensor", "PubSubPullSensor", "RedisPubSubSensor", "RabbitMQSensor"}
+#: These look at the worker's own machine.
+_LOCAL = {"FileSensor", "BashSensor"}
+
+
+class SensorClass(NamedTuple):
+    #: Its own name, and those of its bases.
+    names: frozenset[str]
+    is_poke_mode_only: bool
+    code: Code
+
+    @classmethod
+    def of(cls, sensor_class: type) -> SensorClass:
+        names = frozenset(owner.__name__ for owner in sensor_class.__mro__)
+        return cls(names, is_marked_poke_mode_only(sensor_class), code_of(sensor_class))
+
+    @property
+    def is_ours(self) -> bool:
+        return OUR_BASE in self.names
+
+    @property
+    def why_it_must_not_defer(self) -> str | None:
+        if self.is_poke_mode_only:
+            return (
+                "it is marked @poke_mode_only, so it keeps state between pokes, which a deferral would lose"
+            )
+        if self.names & _CONSUMING:
+            return "its poke consumes what it finds, so a worker would never get what a helper had seen"
+        return None
+
+    @property
+    def why_adoption_has_no_effect(self) -> str | None:
+        if self.code.has_a_loop_of_its_own and not self.why_it_must_not_defer:
+            return "its execute() does not call super().execute(context)"
+        return self.why_it_must_not_defer
+
+    @property
+    def must_be_named(self) -> bool:
+        """No pattern takes it in. Deferring it is right only in some deployments, or at some times."""
+        # The official one takes its date when it is parsed, so a resume after midnight would wait a day more.
+        has_a_moving_target = "TimeSensor" in self.names and not self.is_ours
+        return has_a_moving_target or bool(self.names & _LOCAL)
+
+
+def is_marked_poke_mode_only(cls: type) -> bool:
+    return isinstance(inspect.getattr_static(cls, "mode", None), property)
+
+
+def path_of(cls: type) -> str:
+    """As the options name it. Airflow loads a DAG file under a made-up name, which ends in the file's own."""
+    return f"{re.sub('^unusual_prefix_[0-9a-f]+_', '', cls.__module__)}.{cls.__name__}"

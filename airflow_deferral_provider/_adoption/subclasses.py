@@ -1,0 +1,55 @@
+"""Puts ``Adopted`` among the bases of a sensor's class."""
+
+from __future__ import annotations
+
+import sys
+import types
+from typing import Any, SupportsIndex
+
+from airflow_deferral_provider._adoption.adopted import Adopted
+from airflow_deferral_provider._airflow.sdk import BaseSensorOperator
+from airflow_deferral_provider._worker.sensor import ManagedSensor
+
+
+def deferring_subclass(original: type) -> type:
+    """A subclass that defers, under the same name."""
+    if issubclass(original, Adopted):
+        return original
+    if original is BaseSensorOperator:
+        return Adopted
+    # A cache would keep every parse of a DAG file that defines the class alive.
+    for known in original.__subclasses__():
+        if "_is_deferring_subclass" in vars(known):
+            return known
+
+    def reduce_ex(self: Any, protocol: SupportsIndex) -> Any:
+        """Pickle would look this class up by its name, and find the original."""
+        parts = original.__reduce_ex__(self, protocol)
+        return (_blank_instance, (original,), *parts[2:]) if type(self) is subclass else parts
+
+    body = {name: getattr(original, name) for name in ("__module__", "__qualname__", "__doc__")}
+    body |= {"__reduce_ex__": reduce_ex, "_defers_by_default": True, "_is_deferring_subclass": True}
+    bases = (original,) if issubclass(original, ManagedSensor) else (original, Adopted)
+    subclass = types.new_class(original.__name__, bases, exec_body=lambda namespace: namespace.update(body))
+    return subclass
+
+
+def _blank_instance(original: type) -> Any:
+    return object.__new__(deferring_subclass(original))
+
+
+def is_being_defined(cls: type) -> bool:
+    """Under a decorator. Its name will mean what is returned, which ``super(Name, self)`` must get past."""
+    if "<locals>" in cls.__qualname__ or (module := sys.modules.get(cls.__module__)) is None:
+        return False
+    return cls.__qualname__.partition(".")[0] not in vars(module)
+
+
+def adopt_in_place(cls: type) -> None:
+    if issubclass(cls, ManagedSensor):
+        cls._defers_by_default = True
+    else:
+        bases = list(cls.__bases__)
+        last = max(index for index, base in enumerate(bases) if issubclass(base, BaseSensorOperator))
+        bases.insert(last if bases[last] is BaseSensorOperator else last + 1, Adopted)
+        cls.__bases__ = tuple(bases)

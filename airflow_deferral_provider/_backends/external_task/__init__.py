@@ -1,0 +1,3 @@
+from airflow_deferral_provider._backends.external_task.source import ExternalTaskSource
+
+__all__ = ["ExternalTaskSource"]

@@ -1,0 +1,3 @@
+from airflow_deferral_provider._backends.file.source import FileSource
+
+__all__ = ["FileSource"]

@@ -1,0 +1,3 @@
+from airflow_deferral_provider._backends.redis.source import RedisSource
+
+__all__ = ["RedisSource"]

@@ -1,0 +1,38 @@
+"""Encrypts a result that no worker can read again, so that an event can carry it. Airflow logs events."""
+
+from __future__ import annotations
+
+import base64
+import json
+import secrets
+from typing import Any
+
+from airflow_deferral_provider._contract import events
+from airflow_deferral_provider.sources import LastingFault
+
+MAX_RESULT_BYTES = 4 * 1024 * 1024
+
+
+def new_key() -> str:
+    return base64.urlsafe_b64encode(secrets.token_bytes(32)).decode()
+
+
+def seal(found: events.Found, key: str) -> dict[str, Any]:
+    from cryptography.fernet import Fernet
+
+    if len(text := json.dumps(found.value)) > MAX_RESULT_BYTES:
+        note = f"the check has had its effect, but its result is over the limit of {MAX_RESULT_BYTES} bytes"
+        return events.dump(events.Failed(note), str)
+    token = Fernet(key).encrypt(text.encode()).decode()
+    return {"version": events.VERSION, "status": "sealed", "token": token}
+
+
+def unseal(stored: Any, key: str | None) -> events.Event | None:
+    """Any event, sealed or not."""
+    if not (isinstance(stored, dict) and stored.get("status") == "sealed"):
+        return events.parse(stored)
+    from cryptography.fernet import Fernet
+
+    if key is None:
+        raise LastingFault("This try's XComs were deleted, so what its trigger found cannot be read.")
+    return events.Found(json.loads(Fernet(key).decrypt(stored["token"])))

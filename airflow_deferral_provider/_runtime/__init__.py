@@ -1,1 +1,0 @@
-"""The drivers, which do the I/O and read the clock, and leave every decision to ``_contract``."""

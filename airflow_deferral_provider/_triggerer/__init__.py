@@ -1,0 +1,1 @@
+"""What runs in the triggerer. Start at ``loop``, which leaves every decision to ``_contract``."""

@@ -1,0 +1,1 @@
+"""The triggerer's end of ``_helpers``: ``source`` takes a helper from the ``pool`` for each poke."""

@@ -1,1 +1,0 @@
-"""The list of a deployment's waits, which the Waits page and the ``waits`` command show."""

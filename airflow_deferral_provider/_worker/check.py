@@ -1,0 +1,108 @@
+"""The one value that a sensor gives to a worker's run. Nothing else tells the kinds of sensor apart."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from airflow_deferral_provider._airflow import sdk
+from airflow_deferral_provider._checks.environment import environment
+from airflow_deferral_provider._contract.records import Poke, Rules, Trouble, TryState
+from airflow_deferral_provider._worker import pinning
+from airflow_deferral_provider._worker.job import Job
+from airflow_deferral_provider.sources import Condition, Source
+
+
+class InTriggerer(NamedTuple):
+    """While the task is deferred, the triggerer asks a source."""
+
+    source: type[Source] | str | None
+    condition: Condition
+    #: Of the connection that the worker has used. An answer from any other does not count.
+    connection_digest: str | None = None
+    request_timeout: float | None = None
+
+
+class InHelper(NamedTuple):
+    """While the task is deferred, a helper process runs the same ``Check.poke`` as a worker does."""
+
+
+class Result(NamedTuple):
+    """Of one poke."""
+
+    #: What was learnt, and how far the same check can be trusted while the task is deferred.
+    poke: Poke
+    #: Where the check may run while the task is deferred, or why it may run only on workers.
+    meanwhile: InTriggerer | InHelper | Trouble
+
+
+class Check(NamedTuple):
+    """Most of these are functions, because a poke may change the sensor's attributes."""
+
+    task: sdk.BaseSensorOperator
+    rules: Callable[[], Rules]
+    #: What a worker runs. It raises only where a user's code has said how the task is to end.
+    poke: Callable[[Try], Result]
+    #: Whether a poke may change something, so that what it has found cannot be read again.
+    has_effect: Callable[[], bool]
+    #: The sensor's method at which a deferred task goes on.
+    resume_at: str
+    #: Is told the context and when the try began.
+    prepare: Callable[[Any, datetime], None] = lambda context, started_at: None
+    #: The attributes that keep their first values for the whole try.
+    pinned: Sequence[str] = ()
+    job: Job | None = None
+    request_timeout: float | None = None
+    on_late: Sequence[Callable[..., Any]] = ()
+
+
+class Try:
+    """A try of a task, as one run on a worker or one poke in a helper has it."""
+
+    def __init__(self, check: Check, context: Any) -> None:
+        self.check = check
+        self.context = context
+        self.ti = (context or {}).get("ti")
+        self.environment = environment.get()
+        self.rules = check.rules()
+        #: A user's test may call poke() without starting a try.
+        self.state = TryState(self.now(), deadline=math.inf)
+        #: What the source last said. A subclass's poke() calls ours, and passes on only a truth value.
+        self.last_poke = Poke()
+
+    def now(self) -> float:
+        return self.environment.clock.time()
+
+    def start(self, started_at: float) -> None:
+        arguments = pinning.pin({name: getattr(self.check.task, name) for name in self.check.pinned})
+        self.go_on_from(TryState(started_at, started_at + self.rules.timeout, arguments))
+
+    def go_on_from(self, state: TryState) -> None:
+        """Also gives the sensor's attributes the values that the state has for them."""
+        pinning.restore(self.check.task, state.arguments)
+        self.state = state
+        if self.check.job and state.started_work:
+            self.check.job.take_up()
+        with suppress(Exception):  # only for the description: a poke meets the error again
+            self.prepare(self.context)
+        self.refresh_rules()
+
+    def prepare(self, context: Any) -> None:
+        self.check.prepare(context, datetime.fromtimestamp(self.state.started_at, UTC))
+
+    def refresh_rules(self) -> None:
+        settings = self.environment.load_settings()
+        self.rules = self.check.rules()._replace(
+            min_deferral=settings.min_deferral,
+            max_outage=settings.max_outage,
+            recheck_interval=settings.recheck_interval,
+        )
+
+
+def with_result(poke: Poke, returned: Any) -> Poke:
+    """``returned`` is what a sensor's ``poke()`` or its judge has returned."""
+    value = returned.xcom_value if isinstance(returned, sdk.PokeReturnValue) else None
+    return poke._replace(done=bool(returned), value=value, fault=None, error=None)

@@ -1,0 +1,172 @@
+"""One run of a sensor on a worker, from its start or resume until it ends, reschedules or defers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any, NoReturn
+
+from airflow_deferral_provider._airflow import sdk
+from airflow_deferral_provider._airflow.worker import first_poke_time
+from airflow_deferral_provider._checks import sealing
+from airflow_deferral_provider._contract import pause, reporting, worker
+from airflow_deferral_provider._contract.events import Event
+from airflow_deferral_provider._contract.records import (
+    Defer,
+    Ending,
+    Fail,
+    Notice,
+    Reschedule,
+    Skip,
+    Sleep,
+    Succeed,
+    Trouble,
+)
+from airflow_deferral_provider._contract.states import Situation
+from airflow_deferral_provider._worker import handover, lateness, memory
+from airflow_deferral_provider._worker.check import Result, Try
+from airflow_deferral_provider._worker.deployment import deployment
+from airflow_deferral_provider._worker.handover import Handover
+from airflow_deferral_provider._worker.status import StatusWriter
+from airflow_deferral_provider.sources import LastingFault, PassingFault
+
+_ERRORS: dict[str, type[BaseException]] = {
+    "timeout": sdk.AirflowSensorTimeout,
+    "final": sdk.AirflowFailException,
+    "outage": PassingFault,
+    "execution_timeout": sdk.AirflowTaskTimeout,
+    "error": LastingFault,
+}
+
+
+class WorkerRun:
+    """``begin`` and ``resume`` return the task's result, or raise to tell Airflow how the run ends."""
+
+    def __init__(self, current: Try) -> None:
+        self._try = current
+        self._job = current.check.job
+        self._status = StatusWriter(current)
+
+    def begin(self) -> Any:
+        return self._end(self._begin)
+
+    def resume(self, stored_event: Any) -> Any:
+        return self._end(lambda: self._resume(stored_event))
+
+    def kill(self) -> None:
+        """Cancel the sensor's job, and keep Airflow from retrying if that fails."""
+        current = self._try
+        # Once execution_timeout has passed, Airflow 2.11 calls this in place of a resume.
+        if not current.state.started_work and (state := memory.load(current.ti)):
+            current.go_on_from(state)
+        if not self._cancel_job():
+            _raise(worker.give_up(current.rules, Fail("error", "The task was stopped"), True))
+
+    def _begin(self) -> Ending | Handover:
+        current = self._try
+        is_rescheduled = current.rules.mode == "reschedule"
+        current.start((first_poke_time(current.context) if is_rescheduled else None) or current.now())
+        self._log([reporting.opening(current.rules, current.state)])
+        return self._wait(None)
+
+    def _resume(self, stored_event: Any) -> Ending | Handover:
+        current = self._try
+        if state := memory.load(current.ti):
+            current.go_on_from(state)
+        elif self._job:
+            return Fail("final", "This try's XComs were deleted, so its job is unknown and may be running.")
+        else:
+            started = getattr(current.ti, "start_date", None)
+            current.start(started.timestamp() if isinstance(started, datetime) else current.now())
+        event = sealing.unseal(stored_event, current.state.effect_key)
+        current.state, ending, notices = worker.after_event(
+            current.rules, current.state, event, current.now()
+        )
+        self._log(notices)
+        return ending or self._wait(event)
+
+    def _wait(self, event: Event | None) -> Ending | Handover:
+        current = self._try
+        while not (ending := worker.before_poke(current.rules, current.state, current.now())):
+            result = current.check.poke(current)
+            current.refresh_rules()  # the poke may have changed its poke_interval
+            if step := self._take_in(event, result) or self._pause(event, result):
+                return step
+        return ending
+
+    def _take_in(self, event: Event | None, result: Result) -> Ending | None:
+        current, poke, was_late = self._try, result.poke, self._try.state.is_late
+        if self._job and poke.answer and poke.answer.state == "failed":
+            self._job.forget()
+        current.state, ending, notices = worker.after_poke(
+            current.rules, current.state, event, poke, current.now()
+        )
+        self._log(notices, poke.error)
+        if current.state.is_late and not was_late:
+            lateness.announce(current, poke)
+        return ending
+
+    def _pause(self, event: Event | None, result: Result) -> Handover | None:
+        """Returns None once it has slept."""
+        current, poke, watch, triggerer_alive = self._try, result.poke, None, True
+        if current.rules.mode == "deferred":  # each of these costs a request
+            poke, watch = handover.what_to_watch(current, result)
+            triggerer_alive = deployment.get().triggerer_may_be_alive()
+        obstacle = watch if isinstance(watch, Trouble) else None
+        situation = Situation(
+            current.rules, current.state, event, poke, current.now(), obstacle, triggerer_alive
+        )
+        current.state, step, notices = pause.choose(situation)
+        self._log(notices)
+        self._status.waiting(poke.fault, step.trouble if isinstance(step, Defer) else None)
+        match step:
+            case Sleep(until):
+                current.environment.clock.sleep_until(until)
+            case Reschedule(until):
+                raise sdk.AirflowRescheduleException(datetime.fromtimestamp(until, UTC))
+            case Defer():
+                memory.save(current.ti, current.state)
+                return handover.prepare(current, step, watch, self._status.id)
+        return None
+
+    def _end(self, wait: Callable[[], Ending | Handover]) -> Any:
+        try:
+            ending = wait()
+        except sdk.AirflowRescheduleException:
+            raise
+        except (Exception, sdk.AirflowTaskTimeout) as error:
+            ending = _ending_of(error)
+        if isinstance(ending, Handover):
+            check = self._try.check
+            return check.task.defer(
+                trigger=ending.trigger, method_name=check.resume_at, timeout=ending.timeout
+            )
+        if not isinstance(ending, Succeed):
+            _raise(worker.give_up(self._try.rules, ending, work_may_be_running=not self._cancel_job()))
+        if self._job:
+            self._job.forget()
+        self._status.succeeded()
+        return ending.value
+
+    def _cancel_job(self) -> bool:
+        return self._job is None or self._job.cancel(self._try.check.rules().awaited)
+
+    def _log(self, notices: list[Notice], error: BaseException | None = None) -> None:
+        for level, text in notices:
+            details = {"exc_info": error} if error and level == "error" else {}
+            getattr(self._try.check.task.log, level)("%s", text, **details)
+
+
+def _ending_of(error: BaseException) -> Skip | Fail:
+    if isinstance(error, sdk.AirflowSkipException):
+        return Skip(str(error), error)
+    if isinstance(error, sdk.AirflowSensorTimeout):
+        return Fail("timeout", str(error), error)
+    return Fail("final" if isinstance(error, sdk.AirflowFailException) else "error", str(error), error)
+
+
+def _raise(ending: Skip | Fail) -> NoReturn:
+    kind = sdk.AirflowSkipException if isinstance(ending, Skip) else _ERRORS[ending.kind]
+    if ending.error and (isinstance(ending.error, kind) or kind is LastingFault):
+        raise ending.error
+    raise kind(ending.message) from ending.error

@@ -1,0 +1,74 @@
+"""What our own sensors and adopted ones have in common. DAG files import this, so it imports little."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
+
+from airflow_deferral_provider._airflow.masker import masked
+from airflow_deferral_provider.sources import arguments
+
+if TYPE_CHECKING:
+    from airflow_deferral_provider._airflow.sdk import BaseSensorOperator as _Sensor
+    from airflow_deferral_provider._contract.records import Rules
+    from airflow_deferral_provider._worker.check import Try
+    from airflow_deferral_provider._worker.run import WorkerRun
+else:
+    _Sensor = object  # it is mixed into a sensor, in front of Airflow's classes
+
+Callbacks = Callable[..., Any] | Sequence[Callable[..., Any]] | None
+
+
+class ManagedSensor(_Sensor):
+    """A sensor whose wait is run by this package."""
+
+    #: They are here for a sensor that was adopted after it had been made.
+    late_after: float | timedelta | None = None
+    on_late_callback: Callbacks = None
+    #: Set by ``deferrable()``. Our own sensors go by it if they are not given ``deferrable``.
+    _defers_by_default = False
+
+    def _deferral_try(self, context: Any) -> Try:
+        """A new ``Try``, with this sensor's ``Check``."""
+        raise NotImplementedError
+
+    def _deferral_run(self, context: Any) -> WorkerRun:
+        from airflow_deferral_provider._worker.run import WorkerRun
+
+        return WorkerRun(self._deferral_try(context))
+
+    def _common_rules(self, **more: Any) -> Rules:
+        from airflow_deferral_provider._contract.records import Rules
+
+        return Rules(
+            timeout=self.timeout,
+            poke_interval=self.poke_interval,
+            exponential_backoff=self.exponential_backoff,
+            max_wait=self.max_wait.total_seconds() if self.max_wait else None,
+            soft_fail=self.soft_fail,
+            late_after=None if self.late_after is None else arguments.seconds("late_after", self.late_after),
+            **more,
+        )
+
+    def _set_lateness(self, late_after: float | timedelta | None, on_late_callback: Callbacks) -> None:
+        if late_after is not None:
+            arguments.seconds("late_after", late_after)
+        elif on_late_callback:
+            raise ValueError("on_late_callback would never be called without late_after.")
+        self.late_after, self.on_late_callback = late_after, on_late_callback
+        if not all(map(callable, self._late_callbacks)):
+            raise ValueError(
+                f"on_late_callback must be a function or a list of them, not {on_late_callback!r:.200}"
+            )
+
+    @property
+    def _late_callbacks(self) -> list[Any]:
+        given = self.on_late_callback or []
+        return list(given) if isinstance(given, list | tuple) else [given]
+
+
+def failure_as_event(given: dict[str, Any]) -> dict[str, Any]:
+    """From what Airflow passes to ``__fail__`` when a trigger has crashed or none has run."""
+    lines = masked("".join(given.get("traceback") or ()))
+    return {"status": "airflow", "error": given.get("error"), "traceback": lines}

@@ -1,3 +1,0 @@
-from airflow_deferral_provider.sources._external_task.source import ExternalTaskSource
-
-__all__ = ["ExternalTaskSource"]
