@@ -11,6 +11,7 @@ import airflow_deferral_provider
 OURS, THEIRS = airflow_deferral_provider.__name__, "acme_waits"
 # With them goes _airflow, as any provider has its own way to find Airflow's names.
 PARTS = (
+    "_backends.conditions",
     "_backends.redis",
     "sensors.redis",
     "_backends.http",

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, Generic, Protocol, TypeVar
 
-from airflow_deferral_provider.sources import Answer, Condition, Matches
+from airflow_deferral_provider._backends.conditions import MatchRules
+from airflow_deferral_provider.sources import Answer, Matches
+
+C = TypeVar("C")
 
 _MAX_PAGE_BYTES = 16 * 1024 * 1024
 
@@ -21,11 +24,11 @@ class Picked(Protocol):
 Pick = Callable[[Any], Picked | None]
 
 
-class ListsArrivals:
+class ListsArrivals(Generic[C]):
     """Mixed into a source."""
 
     async def list_arrivals(
-        self, conditions: Sequence[Condition], picks: Sequence[Pick]
+        self, conditions: Sequence[C], picks: Sequence[Pick]
     ) -> Sequence[Answer | Exception]:
         """As ``check_many``, but each condition has its ``Pick``, and gets the answer of a ``Page``."""
         raise NotImplementedError
@@ -36,7 +39,7 @@ class Page(Matches):
 
     __slots__ = ("_pick",)
 
-    def __init__(self, condition: Condition, pick: Pick) -> None:
+    def __init__(self, condition: MatchRules, pick: Pick) -> None:
         super().__init__({**condition, "min_count": 0, "scan_all": True})
         self._pick = pick
 

@@ -5,10 +5,13 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from airflow_deferral_provider.sources import encode
 from airflow_deferral_provider.sources.arguments import one_or_many, present, refuse, text
+
+if TYPE_CHECKING:
+    from airflow_deferral_provider._backends.conditions import AuditRows
 
 # Not urlsplit, for which "?" and "#" end a key.
 _URL_FORMS = (
@@ -59,7 +62,7 @@ def _locate(key: str, bucket_name: Any, match: str) -> tuple[str, str]:
 
 def audit_rows(
     conn_id: Any, audit_table: Any, match: Mapping[str, Any], status_column: Any, success_states: Any
-) -> dict[str, Any]:
+) -> AuditRows:
     table = text("audit_table", audit_table).split(".")
     if not all(table):
         raise refuse("audit_table", audit_table, "must be a table or schema.table")

@@ -7,8 +7,11 @@ import math
 from collections.abc import Hashable
 from weakref import WeakKeyDictionary
 
+from cachetools import TTLCache
+
 #: Events, and the log lines that go with them, per second. A flood can deadlock the Airflow 3 triggerer.
 _OUTPUT_RATE = 400.0
+_FULL_RECOVERY = 300.0
 
 
 class RateLimit:
@@ -34,10 +37,6 @@ class RateLimit:
             # Waking the loop for each turn would cost more than a request does.
             await asyncio.sleep(math.ceil(turn / self._BURST) * self._BURST - now)
 
-    @property
-    def is_lowered(self) -> bool:
-        return self._rate(asyncio.get_running_loop().time()) < self._ceiling
-
     def slow_down(self) -> None:
         """Halve the rate, at most four times a second: requests in flight all bring the same news."""
         now = asyncio.get_running_loop().time()
@@ -50,16 +49,16 @@ class Throttles:
 
     def __init__(self, per_second: float) -> None:
         self._ceiling = per_second
-        self._limits: dict[Hashable, RateLimit] = {}
+        #: A lane is forgotten once its rate has had the time to recover.
+        self._limits: TTLCache[Hashable, RateLimit] = TTLCache(math.inf, _FULL_RECOVERY)
 
     async def turn(self, lane: Hashable) -> None:
         if limit := self._limits.get(lane):
             await limit.turn()
 
     def slow_down(self, lane: Hashable) -> None:
-        if lane not in self._limits:
-            self._limits = {other: limit for other, limit in self._limits.items() if limit.is_lowered}
-        self._limits.setdefault(lane, RateLimit(self._ceiling)).slow_down()
+        self._limits[lane] = limit = self._limits.get(lane) or RateLimit(self._ceiling)
+        limit.slow_down()
 
 
 _output_limits: WeakKeyDictionary[asyncio.AbstractEventLoop, RateLimit] = WeakKeyDictionary()

@@ -14,6 +14,7 @@ from airflow_deferral_provider.sources import LastingFault, arguments
 
 if TYPE_CHECKING:
     from airflow_deferral_provider._airflow.sdk import Context
+    from airflow_deferral_provider._backends.conditions import HttpCondition
     from airflow_deferral_provider.sources import Condition
 
 
@@ -80,7 +81,7 @@ class HttpJobOperator(BaseDeferrableSensor):
         self.headers = headers or {}
         self.extra_options = extra_options or {}
 
-    def condition(self) -> dict[str, Any]:
+    def condition(self) -> HttpCondition:
         return {
             **http_request(self, "GET", self._with_job_id("status_endpoint")),
             "not_yet_codes": [],
@@ -107,14 +108,14 @@ class HttpJobOperator(BaseDeferrableSensor):
     def cancel_request(self) -> Condition | None:
         if self.cancel_endpoint is None:
             return None
-        return http_request(self, self.cancel_method, self._with_job_id("cancel_endpoint"))
+        return dict(http_request(self, self.cancel_method, self._with_job_id("cancel_endpoint")))
 
     def _submit(self, key: str) -> str:
         endpoint = arguments.text("submit_endpoint", self.submit_endpoint)
         request = http_request(self, "POST", endpoint, kwargs={"json": self.json})
         request["headers"] = {"Idempotency-Key": key, **request["headers"]}
         self.log.info("Submitting the job, with the Idempotency-Key %s.", key)
-        answer = self.send_once(request)
+        answer = self.send_once(dict(request))
         status = 0 if answer.details is None else answer.details.status_code
         if status in (301, 307, 308) or 400 <= status < 500:
             raise LastingFault(f"The job was refused: {answer.note}")

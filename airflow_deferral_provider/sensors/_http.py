@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from airflow_deferral_provider.sources import arguments, encode
+
+if TYPE_CHECKING:
+    from airflow_deferral_provider._backends.conditions import HttpRequest
 
 
 def http_request(
     task: Any, method: str, endpoint: str, params: Any = None, kwargs: Any = None
-) -> dict[str, Any]:
+) -> HttpRequest:
     """The part of a condition that says what to send."""
     if not isinstance(task.headers, Mapping):
         raise arguments.refuse("headers", type(task.headers).__name__, "must be a dict")

@@ -5,12 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from airflow_deferral_provider._adoption.classes import SensorClass
-from airflow_deferral_provider._adoption.subclasses import (
-    adopt_in_place,
-    deferring_subclass,
-    is_being_defined,
-)
 from airflow_deferral_provider._airflow import sdk
 from airflow_deferral_provider._airflow.sdk import BaseSensorOperator
 
@@ -24,6 +18,13 @@ def deferrable(sensor_class: S) -> S:
     Call it on any sensor's class, or use it as a class decorator. The sensor ends as it would in reschedule
     mode, so its ``poke()``, and whatever its ``execute()`` does first, must be safe to repeat.
     """
+    from airflow_deferral_provider._adoption.classes import SensorClass
+    from airflow_deferral_provider._adoption.subclasses import (
+        adopt_in_place,
+        deferring_subclass,
+        is_being_defined,
+    )
+
     if not (isinstance(sensor_class, type) and issubclass(sensor_class, BaseSensorOperator)):
         raise TypeError(
             "deferrable() takes a sensor's class, as in deferrable(MySensor)(task_id=...), "
@@ -39,6 +40,8 @@ def deferrable(sensor_class: S) -> S:
 
 def deferrable_sensor(python_callable: Callable[..., Any] | None = None, **kwargs: Any) -> Any:
     """``@task.deferrable_sensor``, which takes what ``@task.sensor`` takes."""
+    from airflow_deferral_provider._adoption.subclasses import deferring_subclass
+
     return sdk.task_decorator_factory(
         python_callable=python_callable,
         multiple_outputs=False,

@@ -1,11 +1,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from airflow_deferral_provider._backends import locations
 from airflow_deferral_provider.sensors.base import BaseDeferrableSensor
 from airflow_deferral_provider.sources import arguments
+
+if TYPE_CHECKING:
+    from airflow_deferral_provider._backends.conditions import AuditTableCondition
 
 
 class AuditTableSensor(BaseDeferrableSensor):
@@ -60,7 +63,7 @@ class AuditTableSensor(BaseDeferrableSensor):
         self.order_by = order_by
         self.notify_channel = notify_channel
 
-    def condition(self) -> dict[str, Any]:
+    def condition(self) -> AuditTableCondition:
         if not isinstance(self.match, Mapping) or not self.match:
             raise arguments.refuse("match", self.match, "must map at least one column to a value")
         rows = locations.audit_rows(

@@ -7,7 +7,6 @@ from datetime import datetime, timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from airflow_deferral_provider._adoption import classifier
 from airflow_deferral_provider._airflow.sdk import BaseSensorOperator, PokeReturnValue, conf
 from airflow_deferral_provider._worker.sensor import Callbacks, ManagedSensor, failure_as_event
 from airflow_deferral_provider.sources import LastingFault, arguments
@@ -76,7 +75,7 @@ class BaseDeferrableSensor(ManagedSensor, BaseSensorOperator):
 
     # What a sensor overrides. Only the first is needed.
 
-    def condition(self) -> Condition:
+    def condition(self) -> Mapping[str, Any]:
         """What to wait for: plain JSON from the rendered arguments, with a ``"conn_id"`` if it needs one."""
         raise NotImplementedError(f"{type(self).__name__} must override condition()")
 
@@ -152,6 +151,8 @@ class BaseDeferrableSensor(ManagedSensor, BaseSensorOperator):
         return self._source_check().poke_for_a_caller(self._current_try(context), context)  # type: ignore[no-any-return]
 
     def execute(self, context: Context) -> Any:
+        from airflow_deferral_provider._adoption import classifier
+
         mode, obstacle, _ = classifier.of_ours(self)
         if self.deferrable and obstacle == classifier.OVERRIDES_EXECUTE:
             self.log.warning(
@@ -267,9 +268,10 @@ class BaseDeferrableSensor(ManagedSensor, BaseSensorOperator):
                     f"{type(self).__name__} overrides {name} of the official sensor, which this one would "
                     "never call. Move that logic into poke(), or into an argument."
                 )
-        return self.condition()
+        return dict(self.condition())
 
     def _deferral_rules(self) -> Rules:
+        from airflow_deferral_provider._adoption import classifier
         from airflow_deferral_provider._status.words import description_of
 
         return self._common_rules(

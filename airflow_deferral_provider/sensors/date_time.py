@@ -10,6 +10,7 @@ from airflow_deferral_provider.sources import arguments, spell_time
 
 if TYPE_CHECKING:
     from airflow_deferral_provider._airflow.sdk import Context
+    from airflow_deferral_provider._backends.conditions import ClockCondition
 
 
 class DateTimeSensor(BaseDeferrableSensor):
@@ -53,7 +54,7 @@ class DateTimeSensor(BaseDeferrableSensor):
         )
         return arguments.instant("target_time", dated)
 
-    def condition(self) -> dict[str, Any]:
+    def condition(self) -> ClockCondition:
         if self._has_no_date and not self._has_warned:
             self._has_warned = True
             self.log.warning(

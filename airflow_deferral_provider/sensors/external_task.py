@@ -17,6 +17,7 @@ from airflow_deferral_provider.sources import LastingFault, arguments, spell_tim
 
 if TYPE_CHECKING:
     from airflow_deferral_provider._airflow.sdk import Context
+    from airflow_deferral_provider._backends.conditions import ExternalTaskCondition
     from airflow_deferral_provider.sources import Answer
 
 _NOT_FOUND_ERRORS = {
@@ -137,7 +138,7 @@ class ExternalTaskSensor(BaseDeferrableSensor):
         is_by_delta = not picks_dates and not self.is_replaced("_get_dttm_filter", ExternalTaskSensor)
         self._relative_to = self._get_logical_date(context) if is_by_delta else None
 
-    def condition(self) -> dict[str, Any]:
+    def condition(self) -> ExternalTaskCondition:
         if self._dates is None:
             raise LastingFault("the upstream's dates are not known before read_context has run")
         group = self.external_task_group_id
@@ -150,7 +151,7 @@ class ExternalTaskSensor(BaseDeferrableSensor):
             "skipped": _names(self.skipped_states),
             "failed": _names(self.failed_states),
             "check_existence": bool(self.check_existence),
-            "relative_to": self._relative_to and self._relative_to.isoformat(),
+            "relative_to": self._relative_to.isoformat() if self._relative_to else None,
         }
 
     def describe(self) -> str:

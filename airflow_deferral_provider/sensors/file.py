@@ -3,11 +3,14 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from airflow_deferral_provider._airflow.sdk import BaseHook
 from airflow_deferral_provider.sensors.matching import MatchingSensor
 from airflow_deferral_provider.sources import arguments
+
+if TYPE_CHECKING:
+    from airflow_deferral_provider._backends.conditions import FileCondition
 
 
 class FileSensor(MatchingSensor):
@@ -50,7 +53,7 @@ class FileSensor(MatchingSensor):
             BaseHook.get_connection(self.fs_conn_id).extra_dejson.get("path") or "", self.filepath
         )
 
-    def condition(self) -> dict[str, Any]:
+    def condition(self) -> FileCondition:
         # A path of the user's own is whole, and must not be put below the connection's again.
         filepath = os.path.abspath(self.path) if self.is_replaced("path", FileSensor) else self.filepath
         return {
@@ -61,7 +64,7 @@ class FileSensor(MatchingSensor):
             "recursive": bool(self.recursive),
             # A worker's answer fills this in. Until one has, the triggerer's folder is not trusted.
             "view": {},
-            **self.match_rules(),
+            **self.match_rules(),  # type: ignore[typeddict-item]  # it takes optional keys for missing
         }
 
     def describe(self) -> str:

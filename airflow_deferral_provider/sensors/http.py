@@ -10,6 +10,7 @@ from airflow_deferral_provider.sources import arguments
 
 if TYPE_CHECKING:
     from airflow_deferral_provider._airflow.sdk import Context
+    from airflow_deferral_provider._backends.conditions import HttpCondition
     from airflow_deferral_provider.sources import Answer
 
 
@@ -74,7 +75,7 @@ class HttpSensor(BaseDeferrableSensor):
         self.tcp_keep_alive_count = tcp_keep_alive_count
         self.tcp_keep_alive_interval = tcp_keep_alive_interval
 
-    def condition(self) -> dict[str, Any]:
+    def condition(self) -> HttpCondition:
         # An empty endpoint is the connection's own URL, unless a template rendered to nothing.
         endpoint = "" if self._at_root and not self.endpoint else arguments.text("endpoint", self.endpoint)
         return {
@@ -84,6 +85,7 @@ class HttpSensor(BaseDeferrableSensor):
             "success_when": self.success_when,
             "failure_when": self.failure_when,
             "read_body": bool(self.response_check or self.success_when or self.failure_when),
+            "return_body": False,
         }
 
     def describe(self) -> str:

@@ -2,11 +2,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from airflow_deferral_provider._airflow.sdk import conf
 from airflow_deferral_provider.sensors.base import BaseDeferrableSensor
 from airflow_deferral_provider.sources import arguments, spell_time
+
+if TYPE_CHECKING:
+    from airflow_deferral_provider._backends.conditions import MatchRules
 
 
 def _list_limit() -> int:
@@ -46,10 +49,10 @@ class MatchingSensor(BaseDeferrableSensor):
             self._quiet_period = arguments.seconds("quiet_period", quiet_period)
             self._refuse_reschedule_mode("what it saw before, which quiet_period needs")
 
-    def match_rules(self) -> dict[str, Any]:
+    def match_rules(self) -> MatchRules:
         """The part of the condition that ``Matches`` reads."""
         scan_all = bool(self.answer_judge() or self._quiet_period)
-        rules: dict[str, Any] = {"limit": _list_limit(), "scan_all": scan_all}
+        rules: MatchRules = {"limit": _list_limit(), "scan_all": scan_all}
         if min_size := arguments.count("min_size", self.min_size, least=0):
             rules["min_size"] = min_size
         if (min_count := arguments.count("min_count", self.min_count, least=1)) > 1:

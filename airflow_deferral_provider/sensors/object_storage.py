@@ -2,10 +2,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from airflow_deferral_provider.sensors.matching import MatchingSensor
 from airflow_deferral_provider.sources import arguments
+
+if TYPE_CHECKING:
+    from airflow_deferral_provider._backends.conditions import ObjectStorageCondition
 
 # Not urlsplit, for which "?" and "#" end a path. As in Airflow's own paths, the user is a connection's id.
 _URL = r"(?is)([a-z][a-z0-9+]*)://(?:([^/@:]+)@)?([^/@]*)/*(.*)"
@@ -30,7 +33,7 @@ class ObjectStorageSensor(MatchingSensor):
         self.path = path
         self.conn_id = conn_id
 
-    def condition(self) -> dict[str, Any]:
+    def condition(self) -> ObjectStorageCondition:
         url = re.fullmatch(_URL, str(arguments.present("path", self.path)).lstrip().rstrip("\r\n"))
         if url is None or not (url[3] or url[4]) or url[4].startswith("@"):
             raise arguments.refuse(

@@ -1,10 +1,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from airflow_deferral_provider.sensors.base import BaseDeferrableSensor
 from airflow_deferral_provider.sources import arguments
+
+if TYPE_CHECKING:
+    from airflow_deferral_provider._backends.conditions import RedisCondition
 
 
 class RedisKeySensor(BaseDeferrableSensor):
@@ -26,7 +29,7 @@ class RedisKeySensor(BaseDeferrableSensor):
         self.redis_conn_id = redis_conn_id
         self.read_value = read_value
 
-    def condition(self) -> dict[str, Any]:
+    def condition(self) -> RedisCondition:
         return {
             "conn_id": arguments.text("redis_conn_id", self.redis_conn_id),
             "key": arguments.text("key", self.key),

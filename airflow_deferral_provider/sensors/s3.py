@@ -3,7 +3,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from airflow_deferral_provider._airflow.masker import masked
 from airflow_deferral_provider._backends import locations
@@ -12,6 +12,7 @@ from airflow_deferral_provider.sources import arguments, encode
 
 if TYPE_CHECKING:
     from airflow_deferral_provider._airflow.sdk import Context
+    from airflow_deferral_provider._backends.conditions import S3Condition
     from airflow_deferral_provider.sources import Answer
 
 
@@ -121,7 +122,7 @@ class S3KeySensor(MatchingSensor):
         is_own = has_own_class or self.is_replaced("_hook_parameters", S3KeySensor)
         return self.hook if is_own or (self.is_replaced("hook", S3KeySensor) and not is_untouched) else None
 
-    def condition(self) -> dict[str, Any]:
+    def condition(self) -> S3Condition:
         if self._match == "exact" and "min_count" in self.match_rules():
             raise arguments.refuse(
                 "min_count", self.min_count, "needs wildcard_match or use_regex to be over 1"
@@ -152,7 +153,7 @@ class S3KeySensor(MatchingSensor):
         return f"{masked(keys):.700}{self.describe_rules()}"
 
     @property
-    def _match(self) -> str:
+    def _match(self) -> Literal["exact", "wildcard", "regex"]:
         return "wildcard" if self.wildcard_match else "regex" if self.use_regex else "exact"
 
     def _keys(self) -> list[list[str]]:

@@ -12,6 +12,7 @@ from airflow_deferral_provider.sources import LastingFault, arguments, encode
 
 if TYPE_CHECKING:
     from airflow_deferral_provider._airflow.sdk import Context
+    from airflow_deferral_provider._backends.conditions import SqlCondition
     from airflow_deferral_provider.sources import Answer
 
 
@@ -69,7 +70,7 @@ class SqlSensor(BaseDeferrableSensor):
     def own_hook(self) -> Any:
         return self._get_hook() if self.is_replaced("_get_hook", SqlSensor) else None
 
-    def condition(self) -> dict[str, Any]:
+    def condition(self) -> SqlCondition:
         needs_none = not self.conn_id and self.is_replaced("_get_hook", SqlSensor)
         return {
             "conn_id": None if needs_none else arguments.text("conn_id", self.conn_id),

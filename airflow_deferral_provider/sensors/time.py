@@ -11,13 +11,14 @@ from airflow_deferral_provider.sources import arguments, spell_time
 
 if TYPE_CHECKING:
     from airflow_deferral_provider._airflow.sdk import Context
+    from airflow_deferral_provider._backends.conditions import ClockCondition
 
 
 class _ClockSensor(BaseDeferrableSensor):
     source_class = "airflow_deferral_provider._backends.clock:ClockSource"
     target_datetime: datetime
 
-    def condition(self) -> dict[str, Any]:
+    def condition(self) -> ClockCondition:
         return {"moment": self.target_datetime.isoformat()}
 
     def describe(self) -> str:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import math
+from collections.abc import Mapping
 from typing import Any
 
-from airflow_deferral_provider._contract.answer import Answer, Condition
+from airflow_deferral_provider._contract.answer import Answer
 
 
 class Matches:
@@ -23,7 +24,7 @@ class Matches:
     #: The answer for one key or pattern that nothing matches.
     NONE = Answer.not_yet("no match")
 
-    def __init__(self, condition: Condition) -> None:
+    def __init__(self, condition: Mapping[str, Any]) -> None:
         self._condition = condition
         self.count = self.passed_over = 0
         self.digest = 0

@@ -2,15 +2,19 @@ from __future__ import annotations
 
 import asyncio
 import importlib
-from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import Any, ClassVar, Generic, Protocol
+
+from typing_extensions import TypeVar
 
 from airflow_deferral_provider._contract.answer import Answer, Condition
 from airflow_deferral_provider.sources._faults import LastingFault, PassingFault, is_network_error
 
 T = TypeVar("T")
 R = TypeVar("R")
+#: The type of a source's conditions, such as a ``TypedDict``.
+C = TypeVar("C", bound=Mapping[str, Any], default=Any)
 
 
 class Topics(Protocol):
@@ -45,7 +49,7 @@ class _Runner(Protocol):
     async def in_thread(self, function: Callable[..., T], args: Sequence[Any], asks_airflow: bool) -> T: ...
 
 
-class Source:
+class Source(Generic[C]):
     """
     Checks conditions on one connection. Override ``check``, and whatever else the backend needs.
 
@@ -81,25 +85,25 @@ class Source:
     async def close(self) -> None:
         """Release the client. Also called when ``open`` has failed."""
 
-    async def check(self, condition: Condition) -> Answer:
+    async def check(self, condition: C) -> Answer:
         """Check one condition. Runs as one ``request``."""
         raise NotImplementedError(f"{type(self).__name__} must override check() or check_many()")
 
-    def batch_key(self, condition: Condition) -> Hashable | None:
+    def batch_key(self, condition: C) -> Hashable | None:
         """Due conditions with the same key go to one call of ``check_many``; with None, alone."""
         return None
 
-    async def check_many(self, conditions: Sequence[Condition]) -> Sequence[Answer | Exception]:
+    async def check_many(self, conditions: Sequence[C]) -> Sequence[Answer | Exception]:
         """Return one answer or error for each condition. Wrap each round trip in ``request``."""
 
-        async def one(condition: Condition) -> Answer:
+        async def one(condition: C) -> Answer:
             async with self.request():
                 return await self.check(condition)
 
         return await self.for_each(one, conditions)
 
     @classmethod
-    def lane(cls, condition: Condition) -> Hashable:
+    def lane(cls, condition: C) -> Hashable:
         """
         What a condition is likely to be slow or throttled together with, such as the name of its table.
 
@@ -108,7 +112,7 @@ class Source:
         return None
 
     @classmethod
-    def has_effect(cls, condition: Condition) -> bool:
+    def has_effect(cls, condition: C) -> bool:
         """
         Whether a check may change something, as one that claims a row does. A worker asks this.
 
@@ -127,7 +131,7 @@ class Source:
         return False
 
     @classmethod
-    def push_topic(cls, condition: Condition) -> Hashable | None:
+    def push_topic(cls, condition: C) -> Hashable | None:
         """What to listen for on behalf of a condition, where the backend can push."""
         return None
 

@@ -9,18 +9,19 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
+from airflow_deferral_provider._backends.conditions import AuditTableCondition
 from airflow_deferral_provider._backends.database import tables
 from airflow_deferral_provider._backends.database.pool import HookPool
 from airflow_deferral_provider._backends.database.statement import Statement
 from airflow_deferral_provider._backends.database.streaming import Description
 from airflow_deferral_provider._backends.rows import cells
-from airflow_deferral_provider.sources import Answer, Condition, decode
+from airflow_deferral_provider.sources import Answer, decode
 
 #: Among rows that ``order_by`` does not tell apart, the lowest rank decides.
 SUCCESS, FAILURE, OTHER = 0, 1, 2
 
 #: Makes the answer to a condition from its deciding row's rank, and that row. It runs in a thread.
-Conclude = Callable[[Condition, int, dict[str, Any]], Answer]
+Conclude = Callable[[AuditTableCondition, int, dict[str, Any]], Answer]
 
 _NUMBERS = ("smallint", "integer", "bigint", "numeric", "real", "double precision")
 #: What a status of each type is compared as. The rest go as text: an enum may lack an awaited state.
@@ -35,15 +36,15 @@ _STATUS_TYPES: dict[str, tuple[str, Callable[[Any], Any]]] = {
 class PostgresReader:
     """Joins the table to arrays of the awaited values."""
 
-    def __init__(self, pool: HookPool, condition: Condition, types: list[str]) -> None:
+    def __init__(self, pool: HookPool, condition: AuditTableCondition, types: list[str]) -> None:
         self._pool = pool
         self._columns = list(condition["match"])
         *self._types, self._status_type = types
         #: The last conditions and their statement. Those of the next check are nearly always the same.
-        self._last: tuple[Sequence[Condition], tuple[str, Any]] | None = None
+        self._last: tuple[Sequence[AuditTableCondition], tuple[str, Any]] | None = None
 
     @classmethod
-    async def prepare(cls, pool: HookPool, condition: Condition) -> PostgresReader:
+    async def prepare(cls, pool: HookPool, condition: AuditTableCondition) -> PostgresReader:
         sql = Statement(pool.dialect)
         # COALESCE drops a domain and -1 drops a length: a cast to varchar(3) would cut a value to fit.
         types = ", ".join(
@@ -54,10 +55,12 @@ class PostgresReader:
         text = f"SELECT {types} FROM (SELECT) one LEFT JOIN {sql.name(*condition['table'])} t ON false{order}"
         return cls(pool, condition, cells((await pool.query(*sql.finish(text))).rows[0]))
 
-    def batch_size(self, conditions: Sequence[Condition]) -> int:
+    def batch_size(self, conditions: Sequence[AuditTableCondition]) -> int:
         return len(conditions)
 
-    async def answers(self, conditions: Sequence[Condition], conclude: Conclude) -> dict[int, Answer]:
+    async def answers(
+        self, conditions: Sequence[AuditTableCondition], conclude: Conclude
+    ) -> dict[int, Answer]:
         """By the condition's position. There is none where no row matches."""
         answers: dict[int, Answer] = {}
 
@@ -72,7 +75,7 @@ class PostgresReader:
         await self._pool.query(*self._last[1], keep=answer_each)
         return answers
 
-    def _statement(self, conditions: Sequence[Condition]) -> tuple[str, Any]:
+    def _statement(self, conditions: Sequence[AuditTableCondition]) -> tuple[str, Any]:
         sql, first = Statement(self._pool.dialect), conditions[0]
         status = first["status_column"], self._status_type
         values = [[_as_text(each["match"][column]) for each in conditions] for column in self._columns]
@@ -101,7 +104,7 @@ class PostgresReader:
         """)
 
 
-def _are_the_same(these: Sequence[Condition], those: Sequence[Condition]) -> bool:
+def _are_the_same(these: Sequence[AuditTableCondition], those: Sequence[AuditTableCondition]) -> bool:
     """Not by equality, to which 1, 1.0 and True are one value."""
     return len(these) == len(those) and all(map(operator.is_, these, those))
 
@@ -134,7 +137,7 @@ class PortableReader:
         self._table = table
 
     @classmethod
-    async def prepare(cls, pool: HookPool, condition: Condition) -> PortableReader:
+    async def prepare(cls, pool: HookPool, condition: AuditTableCondition) -> PortableReader:
         table, sql = await tables.Table.describe(pool, condition["table"]), Statement(pool.dialect)
         names = filter(None, [*condition["match"], condition["status_column"], condition["order_by"]])
         if unseen := [table.cell(sql, "t", name) for name in names if not table.shows(name)]:
@@ -144,13 +147,15 @@ class PortableReader:
             )
         return cls(pool, table)
 
-    def batch_size(self, conditions: Sequence[Condition]) -> int:
+    def batch_size(self, conditions: Sequence[AuditTableCondition]) -> int:
         """Each condition adds a column, and SQL Server takes 2,100 parameters."""
         first = conditions[0]
         states = max(len(c["success_states"]) + len(c["failure_states"]) for c in conditions)
         return max(1, min(100, 2000 // (states + len(first["match"]) * 4)))
 
-    async def answers(self, conditions: Sequence[Condition], conclude: Conclude) -> dict[int, Answer]:
+    async def answers(
+        self, conditions: Sequence[AuditTableCondition], conclude: Conclude
+    ) -> dict[int, Answer]:
         answers: dict[int, Answer] = {}
 
         def keep_best(description: Description, rows: Iterator[Any]) -> list[Any]:
@@ -168,7 +173,7 @@ class PortableReader:
         await self._pool.query(*self._statement(conditions), keep=keep_best)
         return answers
 
-    def _statement(self, conditions: Sequence[Condition]) -> tuple[str, Any]:
+    def _statement(self, conditions: Sequence[AuditTableCondition]) -> tuple[str, Any]:
         """Each row that counts for any of the conditions, after its rank for each of them."""
         sql, table, order_by = Statement(self._pool.dialect), self._table, conditions[0]["order_by"]
 
@@ -190,7 +195,7 @@ class PortableReader:
             f"SELECT * FROM (SELECT {', '.join(ranks)}, t.* {rows_for_any('t', tops)}) r WHERE {counts}"
         )
 
-    def _rank(self, sql: Statement, n: int, condition: Condition) -> str:
+    def _rank(self, sql: Statement, n: int, condition: AuditTableCondition) -> str:
         table, status = self._table, condition["status_column"]
         counts = table.matches(sql, "t", condition["match"])
         if condition["order_by"]:

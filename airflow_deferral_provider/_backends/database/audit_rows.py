@@ -1,40 +1,40 @@
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
 from airflow_deferral_provider._backends.arrivals import ListsArrivals, Page, Pick
+from airflow_deferral_provider._backends.conditions import NewRowsCondition
 from airflow_deferral_provider._backends.database.base import DatabaseSource
 from airflow_deferral_provider._backends.database.statement import Statement
 from airflow_deferral_provider._backends.database.streaming import Description
 from airflow_deferral_provider._backends.database.tables import Table
 from airflow_deferral_provider._backends.rows import cells, first_cell
-from airflow_deferral_provider.sources import Answer, Condition, LastingFault, Matches
+from airflow_deferral_provider.sources import Answer, LastingFault, Matches
 
 #: No zone is further from UTC.
 _ANY_ZONE = 15 * 3600
 
 
-class AuditRowsSource(ListsArrivals, DatabaseSource):
-    """
-    Lists recent rows for an asset watcher, each as ``[time, row]``.
-
-    Condition: ``{"table", "match", "status_column", "success_states", "time_column"}`` and the rules of
-    ``Matches``.
-    """
+class AuditRowsSource(ListsArrivals[NewRowsCondition], DatabaseSource[NewRowsCondition]):
+    """Lists recent rows for an asset watcher, each as ``[time, row]``."""
 
     async def open(self) -> None:
         await super().open()
         #: Each table, and one value of its time column, by their names.
         self._known: dict[tuple[str, ...], tuple[Table, Any]] = {}
 
+    @classmethod
+    def lane(cls, condition: NewRowsCondition) -> Hashable:
+        return tuple(condition["table"])
+
     async def list_arrivals(
-        self, conditions: Sequence[Condition], picks: Sequence[Pick]
+        self, conditions: Sequence[NewRowsCondition], picks: Sequence[Pick]
     ) -> Sequence[Answer | Exception]:
         return await self.for_each(lambda each: self._list(*each), zip(conditions, picks, strict=True))
 
-    async def _list(self, condition: Condition, pick: Pick) -> Answer:
+    async def _list(self, condition: NewRowsCondition, pick: Pick) -> Answer:
         key = (*condition["table"], condition["time_column"])
         # Taken out, so that it is forgotten if the query fails: the table may have been altered.
         table, sample = self._known.pop(key, None) or (
@@ -43,14 +43,16 @@ class AuditRowsSource(ListsArrivals, DatabaseSource):
         )
         if sample is None:
             sample = await self._sample(table, condition)
+        since = 0.0
         if sample is not None and condition["span"]:
-            latest = await self._latest(table, condition, sample)
-            condition = {**condition, "read_from": latest - condition["span"]}
-        answer = Answer.found([]) if sample is None else await self._recent(table, condition, sample, pick)
+            since = await self._latest(table, condition, sample) - condition["span"]
+        answer = (
+            Answer.found([]) if sample is None else await self._recent(table, condition, sample, since, pick)
+        )
         self._known[key] = table, sample
         return answer
 
-    async def _sample(self, table: Table, condition: Condition) -> Any:
+    async def _sample(self, table: Table, condition: NewRowsCondition) -> Any:
         sql, column = Statement(self.pool.dialect), condition["time_column"]
         text = f"SELECT MIN({table.cell(sql, 't', column)}) {_rows(sql, table, condition, None)}"
         sample = await self._one_time(table, column, *sql.finish(text))
@@ -58,7 +60,7 @@ class AuditRowsSource(ListsArrivals, DatabaseSource):
             raise LastingFault(f"time_column {column!r} must hold timestamps, not {type(sample).__name__}")
         return sample
 
-    async def _latest(self, table: Table, condition: Condition, sample: Any) -> float:
+    async def _latest(self, table: Table, condition: NewRowsCondition, sample: Any) -> float:
         """The time of the latest row that lies in the past, or 0 if there is none."""
         sql, column = Statement(self.pool.dialect), condition["time_column"]
         text = (
@@ -71,7 +73,9 @@ class AuditRowsSource(ListsArrivals, DatabaseSource):
         [row] = (await self.pool.query(sql, parameters, keep=lambda _, rows: list(rows), lenient=True)).rows
         return table.row([table.column(column)], [first_cell(row)]).popitem()[1]
 
-    async def _recent(self, table: Table, condition: Condition, sample: Any, pick: Pick) -> Answer:
+    async def _recent(
+        self, table: Table, condition: NewRowsCondition, sample: Any, since: float, pick: Pick
+    ) -> Answer:
         answer, column = Answer.found([]), table.column(condition["time_column"])
 
         def read(description: Description, rows: Iterator[Any]) -> list[Any]:
@@ -86,13 +90,13 @@ class AuditRowsSource(ListsArrivals, DatabaseSource):
             return []
 
         sql = Statement(self.pool.dialect)
-        text = f"SELECT t.* {_rows(sql, table, condition, sample)}"
+        text = f"SELECT t.* {_rows(sql, table, condition, sample, since)}"
         await self.pool.query(*sql.finish(text), keep=read, lenient=True)
         return answer
 
 
-def _rows(sql: Statement, table: Table, condition: Condition, sample: Any) -> str:
-    since = max(condition["newer_than"], condition.get("read_from", 0))
+def _rows(sql: Statement, table: Table, condition: NewRowsCondition, sample: Any, since: float = 0) -> str:
+    since = max(condition["newer_than"], since)
     return (
         f"FROM {sql.name(*table.name)} t WHERE {table.matches(sql, 't', condition['match'])}"
         f" AND {_compared(sql, table, condition['time_column'], '>=', since, sample)}"

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from airflow_deferral_provider._airflow.masker import masked
+from airflow_deferral_provider._backends.conditions import AuditTableCondition
 from airflow_deferral_provider._backends.database.audit_readers import (
     FAILURE,
     SUCCESS,
@@ -13,29 +14,28 @@ from airflow_deferral_provider._backends.database.audit_readers import (
 )
 from airflow_deferral_provider._backends.database.base import DatabaseSource
 from airflow_deferral_provider._backends.rows import first_cell
-from airflow_deferral_provider.sources import Answer, Condition
+from airflow_deferral_provider.sources import Answer
 
 Reader = PostgresReader | PortableReader
 _NO_ROW = Answer.not_yet("no matching row")
 
 
-class AuditTableSource(DatabaseSource):
-    """
-    Condition: ``{"table": [schema, name], "match": {column: value}, "status_column",
-    "success_states", "failure_states", "order_by"}``.
-    """
-
+class AuditTableSource(DatabaseSource[AuditTableCondition]):
     _reader_class: type[Reader] | None = None
 
     async def open(self) -> None:
         await super().open()
         self._readers: dict[Hashable, Reader] = {}
 
-    def batch_key(self, condition: Condition) -> Hashable:
+    @classmethod
+    def lane(cls, condition: AuditTableCondition) -> Hashable:
+        return tuple(condition["table"])
+
+    def batch_key(self, condition: AuditTableCondition) -> Hashable:
         columns = frozenset(condition["match"])
         return tuple(condition["table"]), columns, condition["status_column"], condition["order_by"]
 
-    async def check_many(self, conditions: Sequence[Condition]) -> Sequence[Answer | Exception]:
+    async def check_many(self, conditions: Sequence[AuditTableCondition]) -> Sequence[Answer | Exception]:
         self.refuse_useless_channel(conditions[0])
         key = self.batch_key(conditions[0])
         if (reader := self._readers.get(key)) is None:
@@ -51,12 +51,14 @@ class AuditTableSource(DatabaseSource):
         return PostgresReader if re.match(r"PostgreSQL \d\d", first_cell(row)) else PortableReader
 
     async def _in_parts(
-        self, reader: Reader, conditions: Sequence[Condition], size: int
+        self, reader: Reader, conditions: Sequence[AuditTableCondition], size: int
     ) -> list[Answer | Exception]:
         parts = [conditions[start : start + size] for start in range(0, len(conditions), size)]
         return [result for part in parts for result in await self._query(reader, part)]
 
-    async def _query(self, reader: Reader, conditions: Sequence[Condition]) -> Sequence[Answer | Exception]:
+    async def _query(
+        self, reader: Reader, conditions: Sequence[AuditTableCondition]
+    ) -> Sequence[Answer | Exception]:
         try:
             answers = await reader.answers(conditions, self._conclude)
         except Exception as error:
@@ -71,12 +73,12 @@ class AuditTableSource(DatabaseSource):
             return await self._in_parts(reader, conditions, (len(conditions) + 1) // 2)
         return [answers.get(n, _NO_ROW) for n in range(len(conditions))]
 
-    def _conclude(self, condition: Condition, rank: int, row: dict[str, Any]) -> Answer:
+    def _conclude(self, condition: AuditTableCondition, rank: int, row: dict[str, Any]) -> Answer:
         answer = _answer(condition, rank, row)
         return answer if self.on_worker else answer.trimmed()
 
 
-def _answer(condition: Condition, rank: int, row: dict[str, Any]) -> Answer:
+def _answer(condition: AuditTableCondition, rank: int, row: dict[str, Any]) -> Answer:
     if rank == SUCCESS:
         return Answer.found(row)
     column = condition["status_column"]

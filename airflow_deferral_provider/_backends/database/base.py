@@ -1,19 +1,21 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from airflow_deferral_provider._backends.conditions import DatabaseCondition
 from airflow_deferral_provider._backends.database import errors, listening
 from airflow_deferral_provider._backends.database.pool import HookPool
-from airflow_deferral_provider.sources import Condition, LastingFault, PassingFault, Source
+from airflow_deferral_provider.sources import LastingFault, PassingFault, Source
 
 if TYPE_CHECKING:
     from airflow_deferral_provider.sources import Topics
 
 
-class DatabaseSource(Source):
-    """A condition may name a PostgreSQL ``"notify_channel"``."""
+C = TypeVar("C", bound=DatabaseCondition)
 
+
+class DatabaseSource(Source[C]):
     max_concurrency = 3  # a fourth connection may be listening
 
     async def open(self) -> None:
@@ -27,18 +29,14 @@ class DatabaseSource(Source):
         """The user's, if the statements are the user's too."""
         return None
 
-    def refuse_useless_channel(self, condition: Condition) -> None:
+    def refuse_useless_channel(self, condition: C) -> None:
         """The worker's poke is where a mistake is reported."""
         kind = getattr(self.connection, "conn_type", "postgres")
         if self.on_worker and self.push_topic(condition) and kind != "postgres":
             raise LastingFault("notify_channel works only on a PostgreSQL connection")
 
     @classmethod
-    def lane(cls, condition: Condition) -> Hashable:
-        return tuple(condition["table"])
-
-    @classmethod
-    def push_topic(cls, condition: Condition) -> Hashable | None:
+    def push_topic(cls, condition: C) -> Hashable | None:
         return condition.get("notify_channel")
 
     async def push_listen(self, topics: Topics) -> None:

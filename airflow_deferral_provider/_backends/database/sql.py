@@ -5,43 +5,38 @@ from collections.abc import Hashable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
+from airflow_deferral_provider._backends.conditions import SqlCondition
 from airflow_deferral_provider._backends.database.base import DatabaseSource
 from airflow_deferral_provider._backends.database.streaming import Description
 from airflow_deferral_provider._backends.database.traits import Traits, traits_of
 from airflow_deferral_provider._backends.rows import cells, first_cell
-from airflow_deferral_provider.sources import Answer, Condition, decode
+from airflow_deferral_provider.sources import Answer, decode
 
 _FIRST_TABLE = re.compile(r"\bfrom\s+([^\s(),;]+)", re.IGNORECASE)
 
 
-class SqlSource(DatabaseSource):
-    """
-    Condition: ``{"sql", "parameters", "fail_on_empty", "any_row"}``.
-
-    It holds when the first cell is true or, with ``any_row``, when there is a row for a worker to judge.
-    """
-
+class SqlSource(DatabaseSource[SqlCondition]):
     async def open(self) -> None:
         await super().open()
         self._traits: dict[str, Traits] = {}
 
     @classmethod
-    def has_effect(cls, condition: Condition) -> bool:
+    def has_effect(cls, condition: SqlCondition) -> bool:
         return traits_of(condition["sql"]).writes
 
     def hook_params(self) -> dict[str, Any]:
         return dict(decode(self.options.get("hook_params", {})))
 
-    def batch_key(self, condition: Condition) -> Hashable:
+    def batch_key(self, condition: SqlCondition) -> Hashable:
         return condition["sql"], repr(condition["parameters"])
 
     @classmethod
-    def lane(cls, condition: Condition) -> Hashable:
+    def lane(cls, condition: SqlCondition) -> Hashable:
         """The first table that the query reads."""
         table = _FIRST_TABLE.search(condition["sql"])
         return table[1].lower() if table else None
 
-    async def check_many(self, conditions: Sequence[Condition]) -> Sequence[Answer | Exception]:
+    async def check_many(self, conditions: Sequence[SqlCondition]) -> Sequence[Answer | Exception]:
         self.refuse_useless_channel(conditions[0])
         sql, parameters = conditions[0]["sql"], decode(conditions[0]["parameters"])
         if (traits := self._traits.get(sql)) is None:
@@ -60,7 +55,7 @@ class SqlSource(DatabaseSource):
         )
         return conclude() if is_usual else await self.in_thread(conclude, asks_airflow=False)
 
-    def _conclude(self, condition: Condition, rows: list[Any]) -> Answer:
+    def _conclude(self, condition: SqlCondition, rows: list[Any]) -> Answer:
         if not rows:
             if condition["fail_on_empty"]:
                 return Answer.failed("the query returned no rows, and fail_on_empty is set")

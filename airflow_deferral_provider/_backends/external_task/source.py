@@ -6,9 +6,10 @@ from datetime import datetime
 from typing import Any
 
 from airflow_deferral_provider._airflow import upstream
+from airflow_deferral_provider._backends.conditions import ExternalTaskCondition
 from airflow_deferral_provider._backends.external_task import verdict
 from airflow_deferral_provider._backends.external_task.runs import LastCheck, Runs
-from airflow_deferral_provider.sources import Answer, Condition, LastingFault, Source
+from airflow_deferral_provider.sources import Answer, LastingFault, Source
 
 _ABSENT = {
     "dag": "the DAG {dag_id} does not exist",
@@ -18,11 +19,8 @@ _ABSENT = {
 }
 
 
-class ExternalTaskSource(Source):
+class ExternalTaskSource(Source[ExternalTaskCondition]):
     """
-    Condition: ``{"dag_id", "dates", "task_ids", "group_id", "allowed", "skipped", "failed",
-    "check_existence", "relative_to"}``. The last is the date that an ``execution_delta`` would count from.
-
     Whatever ends the wait is "found". The answer's details say what it was: "allowed", "skipped" or "failed",
     or what does not exist: "dag", "file", "task" or "group".
     """
@@ -34,21 +32,21 @@ class ExternalTaskSource(Source):
         #: By batch.
         self._last_checks: dict[Hashable, LastCheck] = {}
 
-    def batch_key(self, condition: Condition) -> Hashable:
+    def batch_key(self, condition: ExternalTaskCondition) -> Hashable:
         return condition["dag_id"], *condition["dates"]
 
     @classmethod
-    def lane(cls, condition: Condition) -> Hashable:
+    def lane(cls, condition: ExternalTaskCondition) -> Hashable:
         return str(condition["dag_id"])
 
     def is_passing(self, error: BaseException) -> bool:
         return upstream.is_outage(error) or super().is_passing(error)
 
-    async def check_many(self, conditions: Sequence[Condition]) -> Sequence[Answer | Exception]:
+    async def check_many(self, conditions: Sequence[ExternalTaskCondition]) -> Sequence[Answer | Exception]:
         async with self.request():
             return await self.in_thread(self._check_in_thread, conditions)
 
-    def _check_in_thread(self, conditions: Sequence[Condition]) -> list[Answer | Exception]:
+    def _check_in_thread(self, conditions: Sequence[ExternalTaskCondition]) -> list[Answer | Exception]:
         first, key = conditions[0], self.batch_key(conditions[0])
         dag = upstream.upstream(first["dag_id"])
         if self.on_worker and first["check_existence"]:  # noqa: SIM102
@@ -71,7 +69,7 @@ class ExternalTaskSource(Source):
         self._last_checks[key] = runs.for_the_next_check()
         return answers
 
-    def _answer(self, dag: upstream.Upstream, runs: Runs, condition: Condition) -> Answer:
+    def _answer(self, dag: upstream.Upstream, runs: Runs, condition: ExternalTaskCondition) -> Answer:
         found = verdict.on(runs, condition, self.on_worker)
         if found.kind in ("allowed", "skipped", "failed"):
             value: Any = found.instances or (runs.states_by_id() if self.on_worker else runs.tally)
@@ -84,6 +82,6 @@ class ExternalTaskSource(Source):
         return Answer.not_yet(found.note)
 
 
-def _absent(condition: Condition, what: str, name: str) -> Answer:
+def _absent(condition: ExternalTaskCondition, what: str, name: str) -> Answer:
     note = _ABSENT[what].format(dag_id=condition["dag_id"], name=name)
     return Answer.found(note=note, fingerprint="absent", details=what)

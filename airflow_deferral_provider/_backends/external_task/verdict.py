@@ -7,8 +7,9 @@ from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
 from airflow_deferral_provider._airflow.upstream import TaskStates
+from airflow_deferral_provider._backends.conditions import ExternalTaskCondition
 from airflow_deferral_provider._backends.external_task.runs import Runs, is_instance_name
-from airflow_deferral_provider.sources import Condition, spell_time
+from airflow_deferral_provider.sources import spell_time
 
 _MOST_NAMED = 3
 _WORDS = {
@@ -27,7 +28,7 @@ class Verdict(NamedTuple):
     instances: TaskStates = {}  # noqa: RUF012
 
 
-def on(runs: Runs, condition: Condition, on_worker: bool) -> Verdict:
+def on(runs: Runs, condition: ExternalTaskCondition, on_worker: bool) -> Verdict:
     # A worker reads on, because Airflow 3 refuses an unknown group even before there is a run.
     if runs.are_none_there and not on_worker and (no_run := _no_run(runs, condition)):
         return no_run
@@ -41,7 +42,7 @@ def on(runs: Runs, condition: Condition, on_worker: bool) -> Verdict:
     return _on_runs(runs, condition)
 
 
-def _on_runs(runs: Runs, condition: Condition) -> Verdict:
+def _on_runs(runs: Runs, condition: ExternalTaskCondition) -> Verdict:
     # While a run is missing, only a state that ends the wait matters, and each state takes calls of its own.
     endings = [*condition["failed"], *condition["skipped"]]
     if (
@@ -64,7 +65,7 @@ def _on_runs(runs: Runs, condition: Condition) -> Verdict:
 
 
 def _on_instances(
-    runs: Runs, condition: Condition, instances: TaskStates, parts: dict[str, TaskStates]
+    runs: Runs, condition: ExternalTaskCondition, instances: TaskStates, parts: dict[str, TaskStates]
 ) -> Verdict:
     """:param parts: by its description, each thing that every run must have."""
     if "removed" not in (*condition["allowed"], *condition["skipped"], *condition["failed"]):
@@ -107,7 +108,7 @@ def _is(state: str | None) -> str:
     return _WORDS.get(state) or f"is {str(state).replace('_', ' ')}"
 
 
-def _no_run(runs: Runs, condition: Condition) -> Verdict | None:
+def _no_run(runs: Runs, condition: ExternalTaskCondition) -> Verdict | None:
     if (date := runs.first_missing) is None:
         return None
     others = len(runs.dates) - runs.count - 1
@@ -115,7 +116,7 @@ def _no_run(runs: Runs, condition: Condition) -> Verdict | None:
     return Verdict("no_run", f"no run of {condition['dag_id']} at {spell_time(date)}{more}")
 
 
-def remark_on_no_run(runs: Runs, condition: Condition) -> str:
+def remark_on_no_run(runs: Runs, condition: ExternalTaskCondition) -> str:
     assert runs.first_missing
     if (nearest := runs.nearest(runs.first_missing)) is None:
         return "no other run with a logical date has started either"

@@ -13,11 +13,12 @@ from datetime import UTC, datetime
 from functools import cache
 
 from airflow_deferral_provider._backends.arrivals import Page, Pick
+from airflow_deferral_provider._backends.conditions import FileCondition
 from airflow_deferral_provider._backends.file.paths import Walk, fixed_part
-from airflow_deferral_provider.sources import Answer, Condition, Matches
+from airflow_deferral_provider.sources import Answer, Matches
 
 
-def list_files(pick: Pick, pattern: str, condition: Condition, given_up: threading.Event) -> Answer:
+def list_files(pick: Pick, pattern: str, condition: FileCondition, given_up: threading.Event) -> Answer:
     """The answer's details are what a ``FileCursor`` calls a listing."""
     matches, walk = Page(condition, pick), Walk(given_up, goes_on=True)
     root, began = fixed_part(pattern).rstrip(os.sep), time.time()

@@ -10,9 +10,10 @@ from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
 from airflow_deferral_provider._backends.arrivals import ListsArrivals, Pick
+from airflow_deferral_provider._backends.conditions import FileCondition
 from airflow_deferral_provider._backends.file import arrivals, view
 from airflow_deferral_provider._backends.file.paths import Walk, is_missing
-from airflow_deferral_provider.sources import Answer, Condition, Matches, Source
+from airflow_deferral_provider.sources import Answer, Matches, Source
 
 if TYPE_CHECKING:
     from airflow_deferral_provider.sources import Topics
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 # Whoever writes a folder often opens it to others last, and network file systems come and go.
 _PASSING = (errno.EACCES, errno.EIO, errno.ESTALE, errno.ENOTCONN, errno.EMFILE, errno.ENFILE)
 #: Takes the whole pattern, its condition, and what is set once nobody waits for the answer.
-_Check = Callable[[str, Condition, threading.Event], Answer]
+_Check = Callable[[str, FileCondition, threading.Event], Answer]
 
 _FOREIGN = (
     "The triggerer may not see the folder that this worker sees",
@@ -28,27 +29,25 @@ _FOREIGN = (
 )
 
 
-class FileSource(ListsArrivals, Source):
-    """Condition: ``{"filepath", "recursive"}``, the rules of ``Matches``, and the worker's ``"view"``."""
-
+class FileSource(ListsArrivals[FileCondition], Source[FileCondition]):
     async def open(self) -> None:
         self._base: str = self.connection.extra_dejson.get("path") or ""
         self._hung_paths: deque[str] = deque(maxlen=256)
 
     @classmethod
-    def lane(cls, condition: Condition) -> Hashable:
+    def lane(cls, condition: FileCondition) -> Hashable:
         """A mount can hang, and mounts are seldom deeper than this."""
         path = condition["filepath"]
         return tuple(path.split(os.sep, 3)[:-1]) if path.startswith(os.sep) else "relative"
 
-    def batch_key(self, condition: Condition) -> Hashable | None:
+    def batch_key(self, condition: FileCondition) -> Hashable | None:
         # A walk through a whole tree must not hold up the quick checks, nor must a path that has hung.
         path = condition["filepath"]
         if (condition["recursive"] and "**" in path) or path in self._hung_paths:
             return None
         return self.lane(condition)
 
-    async def check_many(self, conditions: Sequence[Condition]) -> Sequence[Answer | Exception]:
+    async def check_many(self, conditions: Sequence[FileCondition]) -> Sequence[Answer | Exception]:
         shared: dict[Hashable, bool] = {}  # most waits are on a few folders
 
         def is_foreign(pattern: str, seen: dict[str, Any]) -> bool:
@@ -56,7 +55,7 @@ class FileSource(ListsArrivals, Source):
                 shared[key] = view.is_shared(view.folder_of(pattern, seen), seen)
             return not shared[key]
 
-        def check(pattern: str, condition: Condition, given_up: threading.Event) -> Answer:
+        def check(pattern: str, condition: FileCondition, given_up: threading.Event) -> Answer:
             fields: dict[str, Any] = {}
             if self.on_worker:
                 fields["for_trigger"] = {"view": view.describe(pattern)}
@@ -69,12 +68,12 @@ class FileSource(ListsArrivals, Source):
         return await self._in_one_thread(conditions, repeat(check))
 
     async def list_arrivals(
-        self, conditions: Sequence[Condition], picks: Sequence[Pick]
+        self, conditions: Sequence[FileCondition], picks: Sequence[Pick]
     ) -> Sequence[Answer | Exception]:
         return await self._in_one_thread(conditions, [partial(arrivals.list_files, pick) for pick in picks])
 
     async def _in_one_thread(
-        self, conditions: Sequence[Condition], checks: Iterable[_Check]
+        self, conditions: Sequence[FileCondition], checks: Iterable[_Check]
     ) -> list[Answer | Exception]:
         results: list[Answer | Exception] = []
         given_up = threading.Event()
@@ -103,7 +102,7 @@ class FileSource(ListsArrivals, Source):
         return (isinstance(error, OSError) and error.errno in _PASSING) or super().is_passing(error)
 
     @classmethod
-    def push_topic(cls, condition: Condition) -> Hashable:
+    def push_topic(cls, condition: FileCondition) -> Hashable:
         return condition["filepath"], condition["recursive"]
 
     async def push_listen(self, topics: Topics) -> None:
@@ -112,7 +111,7 @@ class FileSource(ListsArrivals, Source):
         await Listener(self, self._base, topics).run()
 
 
-def _walk(pattern: str, condition: Condition, walk: Walk, **fields: Any) -> Answer:
+def _walk(pattern: str, condition: FileCondition, walk: Walk, **fields: Any) -> Answer:
     matches, seen = Matches(condition), set[str]()
     # A file is reached twice through a link, or when "**" matches both it and its folder.
     once_each = "min_count" in condition or ("**" in pattern and condition.get("scan_all"))

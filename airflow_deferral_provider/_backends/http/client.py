@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import urljoin, urlsplit
 
 from airflow_deferral_provider._airflow import hooks
+from airflow_deferral_provider._backends.conditions import HttpRequest
 from airflow_deferral_provider._backends.http.body import Body
 from airflow_deferral_provider._backends.http.reply import Reply
 from airflow_deferral_provider.sources import LastingFault, decode
 
 if TYPE_CHECKING:
-    from airflow_deferral_provider.sources import Condition, Source
+    from airflow_deferral_provider.sources import Source
 
 MAX_BODY_BYTES = 10 * 1024 * 1024
 #: The most that requests takes in one header.
@@ -76,7 +77,7 @@ class Client:
         self._requests, self.options = hooks.http_session(self._hook, connection, given)
         self._requests.headers["Accept-Encoding"] = "gzip, deflate"
 
-    async def send(self, condition: Condition, *, read_body: bool, follow: bool = True) -> Reply:
+    async def send(self, condition: HttpRequest, *, read_body: bool, follow: bool = True) -> Reply:
         """Preparing a request costs twice as much as sending it, so it is used again until it is refused."""
         if hop := self._first_hops.get(key := repr(condition)):
             reply = await self._send_from(hop, read_body, follow)
@@ -122,7 +123,7 @@ class Client:
                         raise LastingFault(f"the response is over the limit of {MAX_BODY_BYTES} bytes")
         return Reply(request, reply.status, reply.reason or "", reply.headers, body, seconds, history)
 
-    def first_hop(self, condition: Condition) -> Hop:
+    def first_hop(self, condition: HttpRequest) -> Hop:
         from requests import Request
 
         method, data = condition["method"], decode(condition["request_params"])

@@ -8,11 +8,11 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 
 from airflow_deferral_provider._airflow.masker import masked
+from airflow_deferral_provider._backends.conditions import HttpCondition
 from airflow_deferral_provider._backends.http.client import Client
 from airflow_deferral_provider._backends.http.reply import Reply
 from airflow_deferral_provider.sources import (
     Answer,
-    Condition,
     LastingFault,
     PassingFault,
     Source,
@@ -33,12 +33,7 @@ class _Refused(LastingFault):
     """The server has turned the request down."""
 
 
-class HttpSource(Source):
-    """
-    Condition: ``{"method", "endpoint", "request_params", "headers", "request_kwargs", "not_yet_codes",
-    "outage_codes", "success_when", "failure_when", "read_body", "return_body"}``.
-    """
-
+class HttpSource(Source[HttpCondition]):
     async def open(self) -> None:
         self._client = Client(self)
         await self._client.open()
@@ -47,16 +42,16 @@ class HttpSource(Source):
         await self._client.close()
 
     @classmethod
-    def lane(cls, condition: Condition) -> Hashable:
+    def lane(cls, condition: HttpCondition) -> Hashable:
         """The first word of the path that says something: ``exports`` for ``api/v2/exports/7``."""
         words = re.findall("[a-z]+", condition["endpoint"].partition("?")[0].lower())
         return next((word for word in words if word not in ("api", "v")), None)
 
     @classmethod
-    def has_effect(cls, condition: Condition) -> bool:
+    def has_effect(cls, condition: HttpCondition) -> bool:
         return condition["method"] not in ("GET", "HEAD")
 
-    async def check(self, condition: Condition) -> Answer:
+    async def check(self, condition: HttpCondition) -> Answer:
         try:
             return await self._check(condition)
         except LastingFault as fault:
@@ -64,7 +59,7 @@ class HttpSource(Source):
                 raise
             return Answer.failed(str(fault))  # the server may have acted, so no worker is to ask again
 
-    async def _check(self, condition: Condition) -> Answer:
+    async def _check(self, condition: HttpCondition) -> Answer:
         reply = await self._client.send(condition, read_body=condition["read_body"])
         status, until = f"{reply.status_code}:{reply.reason}", retry_after(reply, self.current_time())
         if reply.status_code >= 400 and self._client.options.get("check_response", True):
@@ -86,7 +81,7 @@ class HttpSource(Source):
         finally:
             await reply.body.close()
 
-    async def send_once(self, request: Condition) -> Answer:
+    async def send_once(self, request: Any) -> Answer:
         """Follows no redirect. The details are the response, if there was one."""
         import aiohttp
 
@@ -112,7 +107,7 @@ class HttpSource(Source):
             return describe(response)
         return f"{describe(response)}: {masked(_content(response))!s:.300}"
 
-    def _conclude(self, condition: Condition, reply: Reply, until: float | None) -> Answer:
+    def _conclude(self, condition: HttpCondition, reply: Reply, until: float | None) -> Answer:
         response, body = reply.response(), None
         success_when, failure_when = condition["success_when"], condition["failure_when"]
         if success_when or failure_when:

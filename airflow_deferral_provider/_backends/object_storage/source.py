@@ -7,11 +7,11 @@ import threading
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeVar
 
+from airflow_deferral_provider._backends.conditions import ObjectStorageCondition
 from airflow_deferral_provider._backends.object_storage import files, stores
 from airflow_deferral_provider._backends.object_storage.listing import Listing, folder_of, may_pay
 from airflow_deferral_provider.sources import (
     Answer,
-    Condition,
     LastingFault,
     Matches,
     Source,
@@ -25,9 +25,7 @@ SLOW = 1.0
 _HOSTED_SCHEMES = ("file", "local", "sftp", "ssh", "ftp", "hdfs")
 
 
-class ObjectStorageSource(Source):
-    """Condition: ``{"options": {"scheme"}, "host", "path"}`` and the rules of ``Matches``."""
-
+class ObjectStorageSource(Source[ObjectStorageCondition]):
     max_concurrency = 8
 
     async def open(self) -> None:
@@ -45,17 +43,17 @@ class ObjectStorageSource(Source):
         await self.in_thread(setattr, self, "_filesystem", None, asks_airflow=False)
 
     @classmethod
-    def lane(cls, condition: Condition) -> Hashable:
+    def lane(cls, condition: ObjectStorageCondition) -> Hashable:
         return condition["host"], posixpath.dirname(condition["path"]).partition("/")[0]
 
-    def batch_key(self, condition: Condition) -> Hashable | None:
+    def batch_key(self, condition: ObjectStorageCondition) -> Hashable | None:
         if self._is_hosted and not glob.has_magic(condition["path"]):
             return None  # a server may hide a file from listings, and charges nothing for a question
         if (condition["host"], condition["path"]) in self._alone:
             return None
         return None if (folder := folder_of(condition["path"])) is None else (condition["host"], folder)
 
-    async def check_many(self, conditions: Sequence[Condition]) -> Sequence[Answer | Exception]:
+    async def check_many(self, conditions: Sequence[ObjectStorageCondition]) -> Sequence[Answer | Exception]:
         if not may_pay(condition["path"] for condition in conditions):
             return await self._check_each(conditions, batch=conditions)
         try:
@@ -74,7 +72,7 @@ class ObjectStorageSource(Source):
         return [next(checks) if result is None else result for result in results]
 
     async def _check_each(
-        self, conditions: Sequence[Condition], batch: Sequence[Condition]
+        self, conditions: Sequence[ObjectStorageCondition], batch: Sequence[ObjectStorageCondition]
     ) -> Sequence[Answer | Exception]:
         """If that is slow, the batch is broken up, so that one path does not hold the others up again."""
         alarm = asyncio.get_running_loop().call_later(
@@ -85,10 +83,10 @@ class ObjectStorageSource(Source):
         finally:
             alarm.cancel()
 
-    def _leave_alone(self, conditions: Sequence[Condition]) -> None:
+    def _leave_alone(self, conditions: Sequence[ObjectStorageCondition]) -> None:
         self._alone.update((each["host"], each["path"]) for each in conditions)
 
-    async def check(self, condition: Condition) -> Answer:
+    async def check(self, condition: ObjectStorageCondition) -> Answer:
         return await self._in_thread(self._check_in_thread, condition)
 
     async def _in_thread(self, function: Callable[[Any], T], argument: Any) -> T:
@@ -109,7 +107,7 @@ class ObjectStorageSource(Source):
                 filesystem = self._filesystem = stores.connect(self.options["scheme"], conn_id)
             return filesystem
 
-    def _answer_from_listing(self, conditions: Sequence[Condition]) -> tuple[list[Any], bool]:
+    def _answer_from_listing(self, conditions: Sequence[ObjectStorageCondition]) -> tuple[list[Any], bool]:
         """An answer or error for each condition, or None if it needs its own check; and whether that paid."""
         filesystem, patterns = self._connect(), [self._pattern(condition) for condition in conditions]
         folder, known = patterns[0].rpartition("/")[0] or "/", self._folders
@@ -117,7 +115,7 @@ class ObjectStorageSource(Source):
         (known.discard if listing.is_empty else known.add)(folder)
         self._require_bucket(filesystem, conditions[0]["host"])  # or each condition would ask in turn
 
-        def answer(condition: Condition, pattern: str) -> Answer | Exception | None:
+        def answer(condition: ObjectStorageCondition, pattern: str) -> Answer | Exception | None:
             try:
                 found = listing.files_at(pattern)
                 return None if found is None else self._answer(filesystem, condition, found)
@@ -126,15 +124,17 @@ class ObjectStorageSource(Source):
 
         return list(map(answer, conditions, patterns)), listing.has_paid(patterns)
 
-    def _check_in_thread(self, condition: Condition) -> Answer:
+    def _check_in_thread(self, condition: ObjectStorageCondition) -> Answer:
         filesystem = self._connect()
         filesystem.invalidate_cache()  # a listing is otherwise kept for ever
         return self._answer(filesystem, condition, files.at(filesystem, self._pattern(condition)))
 
-    def _pattern(self, condition: Condition) -> str:
+    def _pattern(self, condition: ObjectStorageCondition) -> str:
         return f"{'' if self._is_hosted else condition['host']}/{condition['path']}"
 
-    def _answer(self, filesystem: Any, condition: Condition, found: Iterable[dict[str, Any]]) -> Answer:
+    def _answer(
+        self, filesystem: Any, condition: ObjectStorageCondition, found: Iterable[dict[str, Any]]
+    ) -> Answer:
         scheme, host, matches = self.options["scheme"], condition["host"], Matches(condition)
         for info in found:
             modified, name = files.modified(info), info["name"].lstrip("/")

@@ -6,9 +6,9 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from airflow_deferral_provider._airflow.clients import redis_tls_connection
+from airflow_deferral_provider._backends.conditions import RedisCondition
 from airflow_deferral_provider.sources import (
     Answer,
-    Condition,
     LastingFault,
     Source,
     causes,
@@ -29,9 +29,7 @@ _TLS_OPTIONS = ("ssl", "ssl_cert_reqs", "ssl_ca_certs", "ssl_keyfile", "ssl_cert
 _PASSING_REPLIES = ("BUSY", "CLUSTERDOWN", "LOADING", "MASTERDOWN", "TRYAGAIN", "OOM")
 
 
-class RedisSource(Source):
-    """Condition: ``{"key", "read_value"}``."""
-
+class RedisSource(Source[RedisCondition]):
     max_concurrency = 2
     push_interval = 0.05  # a key may live for a fraction of a second
     _client: Any = None
@@ -45,11 +43,11 @@ class RedisSource(Source):
         if self._client is not None:
             await self._client.aclose()
 
-    def batch_key(self, condition: Condition) -> Hashable | None:
+    def batch_key(self, condition: RedisCondition) -> Hashable | None:
         condition["key"].encode(), condition["read_value"]  # a malformed one raises, and so goes alone
         return "keys"
 
-    async def check_many(self, conditions: Sequence[Condition]) -> Sequence[Answer | Exception]:
+    async def check_many(self, conditions: Sequence[RedisCondition]) -> Sequence[Answer | Exception]:
         results: list[Answer | Exception] = []
         for start in range(0, len(conditions), _BATCH):
             batch = conditions[start : start + _BATCH]
@@ -60,7 +58,7 @@ class RedisSource(Source):
             )
         return results
 
-    async def _none_exist(self, conditions: Sequence[Condition]) -> bool:
+    async def _none_exist(self, conditions: Sequence[RedisCondition]) -> bool:
         """The usual answer, at a twentieth of a pipeline's cost. A cluster cannot give it."""
         from redis.exceptions import ResponseError
 
@@ -72,7 +70,7 @@ class RedisSource(Source):
         except ResponseError:  # one forbidden key, or a proxy that takes one key at a time
             return False
 
-    async def _read(self, conditions: Sequence[Condition]) -> list[Answer | Exception]:
+    async def _read(self, conditions: Sequence[RedisCondition]) -> list[Answer | Exception]:
         if len(conditions) <= _VALUES:
             return await self._read_at_once(conditions)
         results = await self._read_at_once([{**condition, "read_value": False} for condition in conditions])
@@ -90,7 +88,7 @@ class RedisSource(Source):
                 )
         return results
 
-    async def _read_at_once(self, conditions: Sequence[Condition]) -> list[Answer | Exception]:
+    async def _read_at_once(self, conditions: Sequence[RedisCondition]) -> list[Answer | Exception]:
         # Not a transaction: one key's error must not fail the others, nor keys span a cluster's slots.
         pipeline = self._client.pipeline(transaction=False)
         for condition in conditions:
@@ -105,7 +103,7 @@ class RedisSource(Source):
         ]
 
     @classmethod
-    def push_topic(cls, condition: Condition) -> Hashable:
+    def push_topic(cls, condition: RedisCondition) -> Hashable:
         return str(condition["key"])
 
     async def push_listen(self, topics: Topics) -> None:

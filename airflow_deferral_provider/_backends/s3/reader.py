@@ -62,7 +62,7 @@ class Reader:
 
     async def metadata(self, target: Target) -> list[dict[str, Any]]:
         """For ``check_fn``: the ``metadata_keys`` of each match, from HEAD where a listing lacks them."""
-        wanted = target.condition["metadata_keys"]
+        wanted = target.condition["metadata_keys"] or []
 
         async def describe(entry: dict[str, Any]) -> dict[str, Any] | None:
             if "ContentLength" not in entry and not set(wanted) <= set(entry):

@@ -6,6 +6,7 @@ from functools import partial
 
 from airflow_deferral_provider._airflow.hooks import patched_s3_reads, requester_pays
 from airflow_deferral_provider._backends.arrivals import ListsArrivals, Page, Pick
+from airflow_deferral_provider._backends.conditions import S3Condition
 from airflow_deferral_provider._backends.s3 import errors
 from airflow_deferral_provider._backends.s3.client import make_client, make_hook
 from airflow_deferral_provider._backends.s3.listings import Listings
@@ -17,15 +18,10 @@ from airflow_deferral_provider._backends.s3.targets import (
     folder,
     literal_prefix,
 )
-from airflow_deferral_provider.sources import Answer, Condition, LastingFault, Matches, Source
+from airflow_deferral_provider.sources import Answer, LastingFault, Matches, Source
 
 
-class S3Source(ListsArrivals, Source):
-    """
-    Condition: ``{"keys": [[bucket, key], ...], "match": "exact" | "wildcard" | "regex",
-    "forbidden_means_missing", "metadata_keys"}`` and the rules of ``Matches``.
-    """
-
+class S3Source(ListsArrivals[S3Condition], Source[S3Condition]):
     async def open(self) -> None:
         await self.require_modules(
             "airflow-deferral-provider[s3]",
@@ -47,7 +43,7 @@ class S3Source(ListsArrivals, Source):
     async def close(self) -> None:
         await self._reader.client.close()
 
-    def batch_key(self, condition: Condition) -> Hashable | None:
+    def batch_key(self, condition: S3Condition) -> Hashable | None:
         bucket, key = condition["keys"][0]
         if self._listings.is_alone(bucket, key):
             return None
@@ -59,24 +55,24 @@ class S3Source(ListsArrivals, Source):
         )
 
     @classmethod
-    def lane(cls, condition: Condition) -> Hashable:
+    def lane(cls, condition: S3Condition) -> Hashable:
         bucket, key = condition["keys"][0]
         return bucket, folder(key).partition("/")[0]  # S3 throttles by prefix
 
-    async def check_many(self, conditions: Sequence[Condition]) -> Sequence[Answer | Exception]:
+    async def check_many(self, conditions: Sequence[S3Condition]) -> Sequence[Answer | Exception]:
         if conditions[0]["match"] == "exact":
             return await self._check_keys(conditions)
         return await self._check_patterns(await self.for_each(self._targets, conditions))
 
     async def list_arrivals(
-        self, conditions: Sequence[Condition], picks: Sequence[Pick]
+        self, conditions: Sequence[S3Condition], picks: Sequence[Pick]
     ) -> Sequence[Answer | Exception]:
         pages = (partial(Page, pick=pick) for pick in picks)
         return await self._check_patterns(
             [await self._targets(*each) for each in zip(conditions, pages, strict=True)]
         )
 
-    async def _check_keys(self, conditions: Sequence[Condition]) -> Sequence[Answer | Exception]:
+    async def _check_keys(self, conditions: Sequence[S3Condition]) -> Sequence[Answer | Exception]:
         # Only strings are held across requests. Thousands of objects would set off full collections.
         wanted = defaultdict(set)
         for condition in conditions:
@@ -84,13 +80,13 @@ class S3Source(ListsArrivals, Source):
                 wanted[bucket].add(key)
         seen = {bucket: await self._sight(bucket, keys) for bucket, keys in wanted.items()}
 
-        async def conclude(condition: Condition) -> Answer:
+        async def conclude(condition: S3Condition) -> Answer:
             targets = await self._targets(condition)
             for target in targets:
                 target.take(seen[target.bucket][target.key])
             return await self._conclude(targets)
 
-        def is_one_missing_key(condition: Condition) -> bool:
+        def is_one_missing_key(condition: S3Condition) -> bool:
             keys = condition["keys"]
             return len(keys) == 1 and seen[keys[0][0]][keys[0][1]] is None
 
@@ -118,7 +114,7 @@ class S3Source(ListsArrivals, Source):
             await self.for_each(self._reader.scan, await self._listings.answer_patterns(bucket, targets))
         return await self.for_each(self._conclude, wanted)
 
-    async def _targets(self, condition: Condition, new_matches: NewMatches = Matches) -> list[Target]:
+    async def _targets(self, condition: S3Condition, new_matches: NewMatches = Matches) -> list[Target]:
         return [
             Target(condition, bucket, key, self.on_worker, new_matches) for bucket, key in condition["keys"]
         ]

@@ -10,13 +10,14 @@ from datetime import UTC
 from functools import lru_cache
 from typing import Any
 
+from airflow_deferral_provider._backends.conditions import S3Condition
 from airflow_deferral_provider._backends.s3 import errors
-from airflow_deferral_provider.sources import Condition, LastingFault, Matches
+from airflow_deferral_provider.sources import LastingFault, Matches
 
 #: What is known of an exact key: its object, None if it is missing, or why nobody can tell.
 Sighting = dict[str, Any] | Exception | None
 Entry = dict[str, Any]
-NewMatches = Callable[[Condition], Matches]
+NewMatches = Callable[[S3Condition], Matches]
 
 #: Seconds that a regular expression may take over one page. In the triggerer it holds the event loop.
 _PAGE_TIME, _PAGE_TIME_ON_WORKER = 0.1, 5.0
@@ -38,7 +39,7 @@ class Target:
     )
 
     def __init__(
-        self, condition: Condition, bucket: str, key: str, on_worker: bool, new_matches: NewMatches
+        self, condition: S3Condition, bucket: str, key: str, on_worker: bool, new_matches: NewMatches
     ) -> None:
         self.condition = condition
         self.bucket = bucket

@@ -8,19 +8,24 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
+from cachetools import TLRUCache
+
 Message = dict[str, Any]
+
+
+_MAX_KEPT = 10_000
 
 
 class _Kept(NamedTuple):
     asked_at: float
+    max_age: float
     answer: Message
-    expiry: asyncio.TimerHandle
 
 
 class LookUps:
     def __init__(self, ask: Callable[[Message], Awaitable[Message]]) -> None:
         self._ask = ask
-        self._kept: dict[str, _Kept] = {}
+        self._kept: TLRUCache[str, _Kept] = TLRUCache(_MAX_KEPT, lambda _, kept, now: now + kept.max_age)
         #: The supervisor takes one request at a time anyway, and the next may be the same one.
         self._turn = asyncio.Lock()
 
@@ -33,22 +38,13 @@ class LookUps:
             if answer := self._recall(key, oldest):
                 return answer
             asked_at, answer = time.monotonic(), await self._ask(request)
-            if not request["type"].startswith("Get"):
-                self._forget(*(each for each in self._kept if '"GetConnection"' not in each))
+            if not request["type"].startswith("Get"):  # it may have changed a Variable or an XCom
+                for outdated in [each for each in self._kept if '"GetConnection"' not in each]:
+                    self._kept.pop(outdated, None)
             elif (reply := answer.get("reply")) and reply["type"] != "ErrorResponse":
-                self._forget(key)
-                expiry = asyncio.get_running_loop().call_later(max_age, self._forget, key)
-                self._kept[key] = _Kept(asked_at, answer, expiry)
+                self._kept[key] = _Kept(asked_at, max_age, answer)
             return answer
-
-    def close(self) -> None:
-        self._forget(*self._kept)
 
     def _recall(self, key: str, oldest: float) -> Message | None:
         kept = self._kept.get(key)
         return kept.answer if kept and kept.asked_at >= oldest else None
-
-    def _forget(self, *keys: str) -> None:
-        for key in keys:
-            if kept := self._kept.pop(key, None):
-                kept.expiry.cancel()

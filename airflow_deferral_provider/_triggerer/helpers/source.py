@@ -42,7 +42,6 @@ class HelperSource(Source):
 
     async def close(self) -> None:
         if self._pool:
-            self._look_ups.close()
             await self._pool.close()
 
     @classmethod

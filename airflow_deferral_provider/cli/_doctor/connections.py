@@ -12,7 +12,7 @@ from airflow_deferral_provider._backends.object_storage import ObjectStorageSour
 from airflow_deferral_provider._backends.s3 import S3Source, errors
 from airflow_deferral_provider._checks import blocking
 from airflow_deferral_provider.cli._doctor.finding import Finding
-from airflow_deferral_provider.sources import Answer, Condition, LastingFault, PassingFault
+from airflow_deferral_provider.sources import Answer, LastingFault, PassingFault
 
 _SCHEMES = {"google_cloud_platform": "gs", "wasb": "abfs", "adls": "abfs", "sftp": "sftp", "ssh": "sftp"}
 
@@ -69,7 +69,7 @@ def _ask(sensor_class: Any, **arguments: Any) -> None:
 
 
 class _S3Probe(S3Source):
-    async def check_many(self, conditions: Sequence[Condition]) -> Sequence[Answer | Exception]:
+    async def check_many(self, conditions: Sequence[Any]) -> Sequence[Answer | Exception]:
         try:
             async with self.request():
                 await self._reader.client.list_buckets()
@@ -81,6 +81,6 @@ class _S3Probe(S3Source):
 
 
 class _StoreProbe(ObjectStorageSource):
-    async def check(self, condition: Condition) -> Answer:
+    async def check(self, condition: Any) -> Answer:
         await self.in_thread(self._connect)
         return Answer.found()
