@@ -35,9 +35,10 @@ def check_of(
         # It keeps the meaning that it had: in reschedule mode it limits one run, which Airflow sees to.
         limit = None if sensor.reschedule else sensor.execution_timeout
         seconds = limit.total_seconds() if limit else None
-        return common_rules(mode="deferred", awaited=awaited, execution_timeout=seconds)
+        return common_rules(mode="deferred", execution_timeout=seconds)
 
-    return Check(sensor, rules, _poke, partial(_has_effect, sensor), "_deferral_resume", on_late=on_late)
+    has_effect = partial(_has_effect, sensor)
+    return Check(sensor, rules, lambda: awaited, _poke, has_effect, "_deferral_resume", on_late=on_late)
 
 
 def _poke(current: Try) -> Result:

@@ -10,7 +10,7 @@ import importlib
 import inspect
 from typing import NamedTuple
 
-import airflow
+from packaging.version import Version
 
 from airflow_deferral_provider._airflow.sdk import IS_AIRFLOW_2
 
@@ -20,8 +20,9 @@ class Need(NamedTuple):
     names: tuple[str, ...]
     #: What happens where one of them is gone.
     without_them: str
-    #: They are needed only where this module is installed.
+    #: They are needed only where this package is installed, in at least this version.
     library: str = "airflow"
+    since: str = "0"
 
 
 def _by_version(on_2: tuple[str, ...], on_3: tuple[str, ...]) -> tuple[str, ...]:
@@ -34,7 +35,6 @@ def _of(owner: str, *names: str) -> tuple[str, ...]:
 
 _RUNTIME = "airflow.sdk.execution_time"
 _DEFINITIONS = "airflow.models" if IS_AIRFLOW_2 else "airflow.sdk.definitions"
-_HAS_ASSET_STATE = tuple(map(int, airflow.__version__.split(".")[:2])) >= (3, 3)
 
 NEEDS = {
     "xcoms": Need(
@@ -77,8 +77,9 @@ NEEDS = {
         _by_version(("airflow.sensors.base:_orig_start_date",), ()), "Our sensors fail in reschedule mode."
     ),
     "shared asset watchers": Need(
-        (f"{_RUNTIME}.context:AssetStateStoreAccessors._by_name",) if _HAS_ASSET_STATE else (),
+        (f"{_RUNTIME}.context:AssetStateStoreAccessors._by_name",),
         "Equal watchers of several assets log an error, and send no events.",
+        since="3.3",
     ),
     "audit and testing": Need(
         (
@@ -113,6 +114,7 @@ NEEDS = {
         ("airflow.providers.amazon.aws.hooks.s3:S3Hook._requester_pays",),
         "S3 refuses the requests of a hook that has requester_pays.",
         library="airflow.providers.amazon",
+        since="9.12",
     ),
     "Redis with TLS": Need(
         ("redis.asyncio:SSLConnection._connect",),
@@ -129,12 +131,12 @@ NEEDS = {
 
 def missing(need: str) -> list[str]:
     """Those of its names that are gone."""
-    names, _, library = NEEDS[need]
+    names, _, library, since = NEEDS[need]
     try:
-        importlib.import_module(library)
+        version = Version(importlib.import_module(library).__version__)
     except ImportError:
         return []
-    return [name for name in names if not _is_there(name)]
+    return [name for name in names if version.release >= Version(since).release and not _is_there(name)]
 
 
 def _is_there(path: str) -> bool:

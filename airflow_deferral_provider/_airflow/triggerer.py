@@ -23,8 +23,7 @@ def read_xcom(ti: Any, key: str) -> Any:
 
     if not private.missing("xcoms") and isinstance(value := xcoms.read(ti, key), dict):
         return value
-    ids = {name: getattr(ti, name) for name in ("dag_id", "task_id", "run_id", "map_index")}
-    return xcoms.parsed(XCom.get_one(key=key, **ids))
+    return xcoms.parsed(XCom.get_one(key=key, **xcoms.ids_of(ti)))
 
 
 @cache

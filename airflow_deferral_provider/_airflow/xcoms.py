@@ -11,7 +11,7 @@ from airflow_deferral_provider._airflow.sdk import IS_AIRFLOW_2
 
 def write(ti: Any, key: str, value: dict[str, Any]) -> None:
     """From a worker or a trigger. It blocks, and in the triggerer must run under asgiref."""
-    ids = _ids_of(ti)
+    ids = ids_of(ti)
     text = json.dumps(value)  # a backend's purge() is given every XCom, and may expect text
     if IS_AIRFLOW_2:
         _airflow_2s_base().set(key=key, value=text, **ids)
@@ -27,10 +27,10 @@ def read(ti: Any, key: str) -> Any:
         from airflow.utils.session import create_session
 
         with create_session() as session:
-            return value_of(session.query(model().value).filter_by(key=key, **_ids_of(ti)).first())
+            return value_of(session.query(model().value).filter_by(key=key, **ids_of(ti)).first())
     from airflow.sdk.bases.xcom import BaseXCom
 
-    return value_of(BaseXCom._get_xcom_db_ref(key=key, **_ids_of(ti)))
+    return value_of(BaseXCom._get_xcom_db_ref(key=key, **ids_of(ti)))
 
 
 def push(ti: Any, key: str, value: dict[str, Any]) -> None:
@@ -58,7 +58,7 @@ def _can_avoid_the_backend(ti: Any) -> bool:
     return type(ti).__module__.startswith("airflow.") and not private.missing("xcoms")
 
 
-def _ids_of(ti: Any) -> dict[str, Any]:
+def ids_of(ti: Any) -> dict[str, Any]:
     ids = {name: getattr(ti, name) for name in ("dag_id", "task_id", "run_id")}
     return {**ids, "map_index": _map_index(ti)}
 

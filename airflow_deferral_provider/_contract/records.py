@@ -20,7 +20,7 @@ Trust = Literal[
     "counts",  # The task succeeds.
     "final",  # So it does, and a failure counts too. The check has an effect, so no worker may repeat it.
     "confirm",  # The trigger has run only a part of the check. A worker runs all of it, and may say no.
-    "repeat",  # The trigger has run all of the check, which may go by its machine. A worker must agree.
+    "repeat",  # The trigger has run all of the check, which may depend on its machine. A worker must agree.
 ]
 
 
@@ -143,7 +143,7 @@ class Plan(NamedTuple):
     """
     What a trigger is told besides its condition.
 
-    It is stored, so a new field needs a default. An older triggerer ignores a field that it does not know.
+    It is stored, so a new field needs a default. A triggerer after 0.2.0 ignores a field that it lacks.
     """
 
     poke_interval: float = 60.0

@@ -43,7 +43,7 @@ _FOUND_FIRST = Notice(
 def after_event(
     rules: Rules, state: TryState, event: Event | None, now: float
 ) -> tuple[TryState, Succeed | Fail | None, list[Notice]]:
-    """Take in what woke the task. Without a step, the worker pokes."""
+    """Take in what woke the task. Without an ending, the worker pokes."""
     notices = []
     if isinstance(event, Found):
         if event.complete:
@@ -172,18 +172,18 @@ def _ending(
     return Skip(message) if rules.soft_fail and not fault else Fail("timeout", message)
 
 
-def give_up(rules: Rules, step: Skip | Fail, work_may_be_running: bool) -> Skip | Fail:
+def give_up(rules: Rules, ending: Skip | Fail, work_may_be_running: bool) -> Skip | Fail:
     """The last word on a wait that has not succeeded, once its job, if any, has been asked to stop."""
-    if isinstance(step, Skip) or step.kind == "timeout":
-        return step
+    if isinstance(ending, Skip) or ending.kind == "timeout":
+        return ending
     if rules.never_fail:
-        return Skip(f"Skipping because never_fail is set: {step.message}", step.error)
-    if work_may_be_running and step.kind != "final":
+        return Skip(f"Skipping because never_fail is set: {ending.message}", ending.error)
+    if work_may_be_running and ending.kind != "final":
         reason = (
             "The task is not retried, since that would start a second job beside one that may be running."
         )
-        return Fail("final", f"{step.message.rstrip('.')}. {reason}", step.error)
-    return step
+        return Fail("final", f"{ending.message.rstrip('.')}. {reason}", ending.error)
+    return ending
 
 
 def interval(rules: Rules, state: TryState, now: float) -> float:

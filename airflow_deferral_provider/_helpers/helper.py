@@ -22,7 +22,7 @@ from airflow_deferral_provider._checks.poke_request import PokeRequest
 from airflow_deferral_provider._contract.answer import Answer, Fault
 from airflow_deferral_provider._helpers.loaded import Clash, Loaded
 from airflow_deferral_provider._helpers.output import Output
-from airflow_deferral_provider._worker import in_helper
+from airflow_deferral_provider._helpers.poke import answer_of
 from airflow_deferral_provider.sources import LastingFault
 
 #: Seconds for which a reply of Airflow's will do again. A look-up costs more than most pokes.
@@ -84,7 +84,7 @@ class Helper:
             with self._turn:
                 self._is_poking = True
                 self._send({"poking": True})
-            return in_helper.answer(task, context, json.loads(poke.passed_on))
+            return answer_of(task, context, json.loads(poke.passed_on))
 
     def _ask(self, request: dict[str, Any]) -> dict[str, Any]:
         is_settled = not self._is_poking or request["type"] == "GetConnection"

@@ -51,7 +51,7 @@ class TriggerLoop:
             source = await self._get_ready()
             with self._watch(source) as wait:
                 event = await self._follow(source, wait)
-            if owner.plan.effect_key and isinstance(event, events.Found):
+            if owner.plan.trust == "final" and isinstance(event, events.Found):
                 stored = await off_the_loop(sealing.seal, event, owner.plan.effect_key)
             else:
                 stored = events.dump(event, masked)

@@ -44,6 +44,8 @@ class Check(NamedTuple):
 
     task: sdk.BaseSensorOperator
     rules: Callable[[], Rules]
+    #: What is awaited. It is asked only once the sensor has its pinned values and its context.
+    describe: Callable[[], str]
     #: What a worker runs. It raises only where a user's code has said how the task is to end.
     poke: Callable[[Try], Result]
     #: Whether a poke may change something, so that what it has found cannot be read again.
@@ -51,7 +53,7 @@ class Check(NamedTuple):
     #: The sensor's method at which a deferred task goes on.
     resume_at: str
     #: Is told the context and when the try began.
-    prepare: Callable[[Any, datetime], None] = lambda context, started_at: None
+    read_context: Callable[[Any, datetime], None] = lambda context, started_at: None
     #: The attributes that keep their first values for the whole try.
     pinned: Sequence[str] = ()
     job: Job | None = None
@@ -85,17 +87,18 @@ class Try:
         pinning.restore(self.check.task, state.arguments)
         self.state = state
         if self.check.job and state.started_work:
-            self.check.job.take_up()
+            self.check.job.stage = "running"
         with suppress(Exception):  # only for the description: a poke meets the error again
-            self.prepare(self.context)
+            self.read_context(self.context)
         self.refresh_rules()
 
-    def prepare(self, context: Any) -> None:
-        self.check.prepare(context, datetime.fromtimestamp(self.state.started_at, UTC))
+    def read_context(self, context: Any) -> None:
+        self.check.read_context(context, datetime.fromtimestamp(self.state.started_at, UTC))
 
     def refresh_rules(self) -> None:
         settings = self.environment.load_settings()
         self.rules = self.check.rules()._replace(
+            awaited=self.check.describe(),
             min_deferral=settings.min_deferral,
             max_outage=settings.max_outage,
             recheck_interval=settings.recheck_interval,

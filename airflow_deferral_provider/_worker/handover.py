@@ -15,9 +15,9 @@ from airflow_deferral_provider._contract.records import Defer, Poke, State, Trou
 from airflow_deferral_provider._triggerer.cancelling import Cancel
 from airflow_deferral_provider._worker.check import InHelper, InTriggerer, Result, Try
 from airflow_deferral_provider._worker.deployment import deployment
-from airflow_deferral_provider.triggers.conditions import path_of, trigger_for
+from airflow_deferral_provider.triggers.conditions import source_path, trigger_for
 
-#: The part of a try's state that ``in_helper`` gets.
+#: The part of a try's state that a helper gets.
 _FOR_A_HELPER = ("started_at", "deadline", "arguments", "started_work")
 
 
@@ -27,8 +27,12 @@ class Handover(NamedTuple):
     timeout: timedelta
 
 
-def what_to_watch(current: Try, result: Result) -> tuple[Poke, InTriggerer | Trouble]:
-    """The poke with the trust that a trigger gets, and what that trigger is to run, or why none can."""
+def arrange_watch(current: Try, result: Result) -> tuple[Poke, InTriggerer | Trouble]:
+    """
+    Returns the poke with the trust that a trigger gets, and what that trigger is to run, or why none can.
+
+    For a check that has an effect, it adds to the try's state the key that seals the trigger's answer.
+    """
     poke, meanwhile = result
     if current.check.has_effect():
         # What it finds cannot be read again, so nothing may be left for a worker to confirm.
@@ -44,13 +48,11 @@ def what_to_watch(current: Try, result: Result) -> tuple[Poke, InTriggerer | Tro
     return poke, meanwhile
 
 
-def prepare(
-    current: Try, step: Defer, watch: InTriggerer | Trouble | None, status_id: str | None
-) -> Handover:
+def build(current: Try, step: Defer, watch: InTriggerer | Trouble | None, status_id: str | None) -> Handover:
     job, cancel = current.check.job, None
-    if job and (stored := job.cancel_request_to_store()):
+    if job and step.state is not State.ON_A_TIMER and (stored := job.cancel_request_to_store()):
         cancel = Cancel(
-            request=stored[0], connection_digest=stored[1], source=path_of(find_source(job.source))
+            request=stored[0], connection_digest=stored[1], source=source_path(find_source(job.source()))
         )
     # Last of all, because min_deferral must count from the end of this run.
     plan, timeout = pause.on_leaving(current.rules, step.plan._replace(status_id=status_id), current.now())

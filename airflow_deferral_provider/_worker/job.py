@@ -20,7 +20,7 @@ class Job:
     """``BaseDeferrableSensor`` documents each of the functions."""
 
     task: Logged
-    source: type[Source] | str | None
+    source: Callable[[], type[Source] | str | None]
     submit: Callable[[], Mapping[str, Any] | None]
     announce: Callable[[], None]
     cancel_request: Callable[[], Condition | None]
@@ -35,7 +35,7 @@ class Job:
             attributes = self._submit()
         else:
             self.task.log.info("An earlier try has left its job running, so this one takes that up.")
-        self.take_up()
+        self.stage = "running"
         return attributes
 
     def _submit(self) -> dict[str, Any]:
@@ -49,9 +49,6 @@ class Job:
         with suppress(Exception):  # without it, a retry refuses to submit
             self.record.keep(attributes)
         return attributes
-
-    def take_up(self) -> None:
-        self.stage = "running"
 
     def forget(self) -> None:
         """Call this once the job is known not to be running."""

@@ -60,7 +60,9 @@ class WorkerRun:
         if not current.state.started_work and (state := memory.load(current.ti)):
             current.go_on_from(state)
         if not self._cancel_job():
-            _raise(worker.give_up(current.rules, Fail("error", "The task was stopped"), True))
+            _raise(
+                worker.give_up(current.rules, Fail("error", "The task was stopped"), work_may_be_running=True)
+            )
 
     def _begin(self) -> Ending | Handover:
         current = self._try
@@ -110,7 +112,7 @@ class WorkerRun:
         """Returns None once it has slept."""
         current, poke, watch, triggerer_alive = self._try, result.poke, None, True
         if current.rules.mode == "deferred":  # each of these costs a request
-            poke, watch = handover.what_to_watch(current, result)
+            poke, watch = handover.arrange_watch(current, result)
             triggerer_alive = deployment.get().triggerer_may_be_alive()
         obstacle = watch if isinstance(watch, Trouble) else None
         situation = Situation(
@@ -126,7 +128,7 @@ class WorkerRun:
                 raise sdk.AirflowRescheduleException(datetime.fromtimestamp(until, UTC))
             case Defer():
                 memory.save(current.ti, current.state)
-                return handover.prepare(current, step, watch, self._status.id)
+                return handover.build(current, step, watch, self._status.id)
         return None
 
     def _end(self, wait: Callable[[], Ending | Handover]) -> Any:
@@ -149,7 +151,7 @@ class WorkerRun:
         return ending.value
 
     def _cancel_job(self) -> bool:
-        return self._job is None or self._job.cancel(self._try.check.rules().awaited)
+        return self._job is None or self._job.cancel(self._try.check.describe())
 
     def _log(self, notices: list[Notice], error: BaseException | None = None) -> None:
         for level, text in notices:

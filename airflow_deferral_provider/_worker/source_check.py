@@ -36,13 +36,13 @@ class _Returned(sdk.PokeReturnValue):
 
 
 class SourceCheck(NamedTuple):
-    """``BaseDeferrableSensor`` documents each of these."""
+    """``BaseDeferrableSensor`` documents each of these. They are read anew for each poke."""
 
-    source: type[Source] | str | None
+    source: Callable[[], type[Source] | str | None]
     condition: Callable[[], Condition]
     own_hook: Callable[[], Any]
     judge: Callable[[], Callable[[Answer, Any], Any] | None]
-    optional_conn_id: str | None
+    optional_conn_id: Callable[[], str | None]
 
     def poke(self, current: Try) -> Result:
         (poke, meanwhile), _ = self._ask(current, current.context)
@@ -60,7 +60,7 @@ class SourceCheck(NamedTuple):
 
     def has_effect(self) -> bool:
         try:
-            return blocking.find_source(self.source).has_effect(self.condition())
+            return blocking.find_source(self.source()).has_effect(self.condition())
         except Exception:  # a bad argument, with which no check is made
             return False
 
@@ -71,13 +71,13 @@ class SourceCheck(NamedTuple):
         rules, judge = current.rules, self.judge()
         watch = hook = answer = seen = None
         try:
-            watch = InTriggerer(self.source, self.condition(), None, current.check.request_timeout)
+            watch = InTriggerer(self.source(), self.condition(), None, current.check.request_timeout)
             hook, condition = self.own_hook(), watch.condition
             conn_id = condition.get("conn_id")
-            is_optional = hook is not None or conn_id == self.optional_conn_id
+            is_optional = hook is not None or conn_id == self.optional_conn_id()
             connection = blocking.look_up(conn_id, optional=is_optional)
             watch = _on_connection(watch, connection)
-            answer = blocking.check(self.source, connection, condition, watch.request_timeout, hook)
+            answer = blocking.check(watch.source, connection, condition, watch.request_timeout, hook)
             answer, seen = worker.settle(rules, current.state, answer, current.now())
             watch = watch._replace(condition={**watch.condition, **(answer.for_trigger or {})})
             returned = _judged(answer, judge, context)
@@ -112,7 +112,7 @@ def _get_ready(current: Try, context: Any) -> Exception | None:
     """Let the sensor read its context, and start its job. Returns what has kept either from working."""
     job = None if current.state.started_work else current.check.job
     try:
-        current.prepare(context)
+        current.read_context(context)
         attributes = job.start() if job else {}
     except Exception as error:
         return error

@@ -66,7 +66,9 @@ class BaseDeferrableSensor(ManagedSensor, BaseSensorOperator):
             )
         self.deferrable = deferrable
         if request_timeout is not None:
-            self.__request_timeout = arguments.seconds("request_timeout", request_timeout)
+            self.request_timeout = self.__request_timeout = arguments.seconds(
+                "request_timeout", request_timeout
+            )
         self._set_lateness(late_after, on_late_callback)
         if late_after is not None:
             self._refuse_reschedule_mode("that it has been late, which late_after needs")
@@ -216,6 +218,7 @@ class BaseDeferrableSensor(ManagedSensor, BaseSensorOperator):
         return self.__try if self.__try and self.__try.check.task is self else self._deferral_try(context)
 
     def _deferral_try(self, context: Context) -> Try:
+        from airflow_deferral_provider._status.words import description_of
         from airflow_deferral_provider._worker.check import Check, Try
         from airflow_deferral_provider._worker.job import Job
         from airflow_deferral_provider._worker.job_record import JobRecord
@@ -224,7 +227,7 @@ class BaseDeferrableSensor(ManagedSensor, BaseSensorOperator):
         source, has_own_poke = self._source_check(), self.is_replaced("poke", BaseDeferrableSensor)
         job = Job(
             self,
-            self.source_class,
+            source.source,
             submit=partial(self.before_waiting, context),
             announce=partial(self.announce_job, context),
             cancel_request=self.cancel_request,
@@ -234,10 +237,11 @@ class BaseDeferrableSensor(ManagedSensor, BaseSensorOperator):
         check = Check(
             self,
             rules=self._deferral_rules,
+            describe=lambda: description_of(self.describe) or self.task_id,
             poke=partial(poke_of_a_subclass, self.poke) if has_own_poke else source.poke,
             has_effect=source.has_effect,
             resume_at="execute_complete",
-            prepare=self.read_context,
+            read_context=self.read_context,
             pinned=(*self.template_fields, *self.pinned_fields),
             job=job if self._has_a_job else None,
             request_timeout=self.__request_timeout,
@@ -249,9 +253,12 @@ class BaseDeferrableSensor(ManagedSensor, BaseSensorOperator):
     def _source_check(self) -> SourceCheck:
         from airflow_deferral_provider._worker.source_check import SourceCheck
 
-        condition = self._condition_if_nothing_is_ignored
         return SourceCheck(
-            self.source_class, condition, self.own_hook, self.answer_judge, self.optional_conn_id
+            source=lambda: self.source_class,
+            condition=self._condition_if_nothing_is_ignored,
+            own_hook=self.own_hook,
+            judge=self.answer_judge,
+            optional_conn_id=lambda: self.optional_conn_id,
         )
 
     def _condition_if_nothing_is_ignored(self) -> Condition:
@@ -272,7 +279,6 @@ class BaseDeferrableSensor(ManagedSensor, BaseSensorOperator):
 
     def _deferral_rules(self) -> Rules:
         from airflow_deferral_provider._adoption import classifier
-        from airflow_deferral_provider._status.words import description_of
 
         return self._common_rules(
             mode=classifier.of_ours(self).mode,
@@ -281,5 +287,4 @@ class BaseDeferrableSensor(ManagedSensor, BaseSensorOperator):
             never_fail=self.never_fail,
             quiet_period=self._quiet_period,
             condition_may_change=self.condition_may_change,
-            awaited=description_of(self.describe) or self.task_id,
         )

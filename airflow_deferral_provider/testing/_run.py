@@ -22,7 +22,7 @@ from airflow_deferral_provider._checks.faults import Reported
 from airflow_deferral_provider._checks.settings import Settings
 from airflow_deferral_provider._contract import status
 from airflow_deferral_provider._contract.answer import Fault
-from airflow_deferral_provider._worker import in_helper
+from airflow_deferral_provider._helpers.poke import answer_of
 from airflow_deferral_provider._worker.check import InTriggerer
 from airflow_deferral_provider._worker.deployment import Deployment, deployment
 from airflow_deferral_provider.sources import Answer, Condition, LastingFault, Source
@@ -191,7 +191,7 @@ class SensorRun:
 
     def _poke_as_a_helper(self, passed_on: dict[str, Any]) -> Answer | Fault:
         with self._as_a_task(copy.deepcopy(self.ti)) as (task, context):  # only what a worker pushes is kept
-            return self._in_its_environment().run(in_helper.answer, task, context, passed_on)
+            return self._in_its_environment().run(answer_of, task, context, passed_on)
 
     @contextmanager
     def _as_a_task(self, ti: TaskInstance) -> Iterator[tuple[Any, Any]]:

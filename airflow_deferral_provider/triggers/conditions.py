@@ -116,10 +116,10 @@ class SourceTrigger(ConditionTrigger):
 
 def trigger_for(source: type[Source], **arguments: Any) -> ConditionTrigger:
     named = _named_trigger(source)
-    return named(**arguments) if named else SourceTrigger(source_path=path_of(source), **arguments)
+    return named(**arguments) if named else SourceTrigger(source_path=source_path(source), **arguments)
 
 
-def path_of(source: type[Source]) -> str:
+def source_path(source: type[Source]) -> str:
     """Ours are reached through their triggers' public names, which leaves their modules free to move."""
     named = _named_trigger(source)
     if named and named.__module__ == __name__:

@@ -14,6 +14,11 @@ from airflow_deferral_provider.cli._doctor.deployment import private_names
 from airflow_deferral_provider.sensors import deferrable
 from airflow_deferral_provider.testing import FakeClock, SensorRun, run_sensor
 from airflow_deferral_provider.testing._context import TaskInstance
+from dev.harness.airflow import SDK_STAND_IN
+from tests.versions import AIRFLOW
+
+if AIRFLOW >= (3, 4):
+    exec(SDK_STAND_IN, {})  # or its triggerer's module cannot be imported
 
 
 def names_of(*needs):
@@ -39,7 +44,7 @@ def adopted(arrived):
         def poke(self, context):
             return arrived()
 
-    return deferrable(InHouse)(task_id="wait", mode="reschedule", poke_interval=60, timeout=3600)
+    return deferrable(InHouse)(task_id="wait", poke_interval=60, timeout=3600)
 
 
 def test_this_airflow_has_them_all():
@@ -58,7 +63,7 @@ def test_an_adopted_sensor_then_waits_as_it_did_before(name, remove, logs):
     remove(name)
     run = run_sensor(adopted(lambda: True))
     assert (run.state, run.triggers) == ("success", [])
-    assert f"waits in reschedule mode: this Airflow has no {name}" in "".join(logs.warnings)
+    assert f"waits in poke mode: this Airflow has no {name}" in "".join(logs.warnings)
 
 
 @names_of("adoption")

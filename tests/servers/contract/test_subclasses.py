@@ -201,3 +201,23 @@ def test_a_condition_may_have_a_key_like_the_one_that_tags_a_type(backend):
 
     run = run_sensor(make(Querying, **backend.arguments, deferrable=True), on_wait=backend.arrive)
     assert (run.state, run.events[0]["status"]) == ("success", "found")
+
+
+@on(backends.File)
+def test_a_sensor_reads_its_context_before_anything_else_is_asked_of_it(backend, mode):
+    class Daily(FileSensor):
+        day = source_class = None
+
+        def read_context(self, context, started_at):
+            self.day, self.source_class = context["ds"], FileSensor.source_class
+
+        @functools.cached_property
+        def name(self):
+            return f"{self.day}.csv"
+
+        def condition(self):
+            return super().condition() | {"filepath": self.name}
+
+    sensor = make(Daily, **backend.arguments, **mode, timeout=5, request_timeout=7)
+    found = succeeds(sensor, logical_date="2025-01-01", on_wait=lambda: backend.put("2025-01-01.csv"))
+    assert (found, sensor.request_timeout) == ([str(backend.folder / "2025-01-01.csv")], 7)

@@ -13,7 +13,7 @@ from airflow_deferral_provider._worker.check import Try
 from airflow_deferral_provider._worker.sensor import ManagedSensor
 
 
-def answer(task: object, context: Any, passed_on: dict[str, Any]) -> Answer | Fault:
+def answer_of(task: object, context: Any, passed_on: dict[str, Any]) -> Answer | Fault:
     """Whether a worker's poke would end the wait."""
     if not isinstance(task, ManagedSensor):
         cure = "Give the triggerer the workers' DAG files, [deferral] adopt_sensors and adopt_dags."
