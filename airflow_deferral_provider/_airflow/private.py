@@ -130,13 +130,16 @@ NEEDS = {
 
 
 def missing(need: str) -> list[str]:
-    """Those of its names that are gone."""
+    return [name for name in needed_here(need) if not _is_there(name)]
+
+
+def needed_here(need: str) -> tuple[str, ...]:
     names, _, library, since = NEEDS[need]
     try:
         version = Version(importlib.import_module(library).__version__)
     except ImportError:
-        return []
-    return [name for name in names if version.release >= Version(since).release and not _is_there(name)]
+        return ()
+    return names if version.release >= Version(since).release else ()
 
 
 def _is_there(path: str) -> bool:

@@ -22,7 +22,7 @@ if AIRFLOW >= (3, 4):
 
 
 def names_of(*needs):
-    return pytest.mark.parametrize("name", [name for need in needs for name in private.NEEDS[need].names])
+    return pytest.mark.parametrize("name", [name for need in needs for name in private.needed_here(need)])
 
 
 @pytest.fixture
