@@ -162,3 +162,7 @@ def test_a_dag_file_loads_no_source_trigger_or_client():
     backends = (f"_backends.{name}" for name in ("s3", "redis", "http", "file", "database"))
     heavy += tuple(f"{NAME}.{name}" for name in (*ours, *backends))
     assert [name for name in loaded if name.startswith(heavy)] == []
+
+
+def test_burn_loads_no_airflow():
+    assert "airflow" not in python(f"import sys, {NAME}.cli._burn; print(*sys.modules)").split()

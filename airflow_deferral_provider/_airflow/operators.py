@@ -1,10 +1,9 @@
-"""What can be read off an operator's class, its name or its arguments, where Airflow has no way to ask."""
+"""What can be read off an operator's class or its arguments, where Airflow has no way to ask."""
 
 from __future__ import annotations
 
 import dis
 import inspect
-import re
 from datetime import datetime
 from functools import lru_cache
 from itertools import pairwise
@@ -15,11 +14,6 @@ from airflow_deferral_provider._airflow import sdk
 
 #: Where operators keep their ``deferrable`` argument. The second is Airflow 2's ``TriggerDagRunOperator``.
 _DEFERRABLE_ATTRIBUTES = ("deferrable", "_defer")
-
-
-def is_named_like_a_sensor(class_name: str) -> bool:
-    """For where only the name is known, as in Airflow's database, or in a file that is not imported."""
-    return bool(re.fullmatch(r"_?[A-Z]\w*Sensor(Async|Operator|V?\d+|With\w+)?", class_name))
 
 
 def deferrable_argument(operator: Any) -> bool | None:

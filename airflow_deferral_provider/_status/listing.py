@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from airflow_deferral_provider._airflow import waiting_tasks
-from airflow_deferral_provider._airflow.operators import is_named_like_a_sensor
+from airflow_deferral_provider._airflow.class_names import is_named_like_a_sensor
 from airflow_deferral_provider._airflow.waiting_tasks import Triggerer, WaitingTask
 from airflow_deferral_provider._contract import status, troubles
 from airflow_deferral_provider._contract.records import Trouble

@@ -13,7 +13,6 @@ from rich.progress import Progress
 
 from airflow_deferral_provider.cli._burn._mwaa import Ticket
 from airflow_deferral_provider.cli._report import Misuse, printable
-from airflow_deferral_provider.sources import is_refused_certificate
 
 PAGE = 1000  # The server lowers it to its own limit.
 ATTEMPTS = 4
@@ -156,7 +155,7 @@ class Api:
         except httpx.TimeoutException:
             raise Misuse(f"{url} did not answer in time. Raise --timeout, or lower --days.") from None
         except httpx.ConnectError as error:
-            cure = "Name your CA's file in SSL_CERT_FILE." if is_refused_certificate(error) else URL_CURE
+            cure = "Name your CA's file in SSL_CERT_FILE." if "CERTIFICATE" in str(error) else URL_CURE
             raise Misuse(f"Cannot connect to {self._url}: {printable(str(error))}. {cure}") from None
         except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
             raise Misuse(

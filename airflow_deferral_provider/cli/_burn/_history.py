@@ -11,7 +11,7 @@ from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from airflow_deferral_provider._airflow.operators import is_named_like_a_sensor
+from airflow_deferral_provider._airflow.class_names import is_named_like_a_sensor
 from airflow_deferral_provider.cli._burn._api import URL_CURE, Api, NotFound, Refused
 from airflow_deferral_provider.cli._report import Misuse
 

@@ -6,7 +6,8 @@ import sys
 from typing import NamedTuple
 
 from airflow_deferral_provider._adoption.classes import SensorClass, path_of
-from airflow_deferral_provider._airflow.operators import Code, Methods, is_named_like_a_sensor
+from airflow_deferral_provider._airflow.class_names import is_named_like_a_sensor
+from airflow_deferral_provider._airflow.operators import Code, Methods
 from airflow_deferral_provider.cli._migrate import library
 from airflow_deferral_provider.cli._migrate.modules import Module, Modules, Origin
 

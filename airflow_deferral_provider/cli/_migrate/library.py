@@ -7,7 +7,7 @@ import warnings
 from contextlib import suppress
 from functools import cache
 
-from airflow_deferral_provider._airflow.operators import is_named_like_a_sensor
+from airflow_deferral_provider._airflow.class_names import is_named_like_a_sensor
 
 _PACKAGES = ("airflow.", "astronomer.", "airflow_deferral_provider.")
 
