@@ -89,9 +89,8 @@ def _measure(
 
         figures = take_over(airflow, waits, limit, proxy)
         progress(f"  {figures['started']} triggers have started")
-        time.sleep(
-            2 * INTERVAL
-        )  # The window is that of a takeover, in which no status must be written again.
+        # The window is that of a takeover, in which no status must be written again.
+        time.sleep(2 * INTERVAL)
         figures |= _window(airflow, arguments.window)
         figures["look_ups"] = airflow.db.query(LOOK_UPS)[0][0] - figures.pop("scans_before")
         figures["status_writes"] = airflow.db.query(STATUS_WRITES)[0][0]
