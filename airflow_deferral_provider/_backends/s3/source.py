@@ -68,9 +68,8 @@ class S3Source(ListsArrivals[S3Condition], Source[S3Condition]):
         self, conditions: Sequence[S3Condition], picks: Sequence[Pick]
     ) -> Sequence[Answer | Exception]:
         pages = (partial(Page, pick=pick) for pick in picks)
-        return await self._check_patterns(
-            [await self._targets(*each) for each in zip(conditions, pages, strict=True)]
-        )
+        wanted = await self.for_each(lambda each: self._targets(*each), zip(conditions, pages, strict=True))
+        return await self._check_patterns(wanted)
 
     async def _check_keys(self, conditions: Sequence[S3Condition]) -> Sequence[Answer | Exception]:
         # Only strings are held across requests. Thousands of objects would set off full collections.
