@@ -32,15 +32,13 @@ def classify(task: Any) -> Verdict:
     if is_ours(task):
         verdict = of_ours(task)
     elif is_adopted(task) and not deferrable_argument(task):
-        obstacle = SensorClass.of(task.__class__).why_adoption_has_no_effect or why_an_adopted_sensor_stays(
-            task
-        )
+        facts = SensorClass.of(task.__class__)
+        obstacle = facts.why_adoption_has_no_effect or why_an_adopted_sensor_stays(task)
         verdict = Verdict(_own_mode(task) if obstacle else "deferred", obstacle, needs_a_helper=True)
     else:
         obstacle = _why_its_own_trigger_is_not_used(task)
-        verdict = Verdict(
-            "deferred" if deferrable_argument(task) and not obstacle else _own_mode(task), obstacle
-        )
+        defers = deferrable_argument(task) and not obstacle
+        verdict = Verdict("deferred" if defers else _own_mode(task), obstacle)
     return verdict._replace(mode="deferred") if code.always_defers else verdict
 
 

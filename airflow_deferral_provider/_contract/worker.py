@@ -90,9 +90,7 @@ def settle(rules: Rules, state: TryState, answer: Answer, now: float) -> tuple[A
     if answer.holds_from is not None and answer.holds_from > state.deadline:
         return Answer.not_yet(holds_from=answer.holds_from), seen
     if now < pace.quiet_at(seen, rules.quiet_period):
-        return answer._replace(
-            state="not_yet", note=reporting.not_quiet(rules.quiet_period), shown=None
-        ), seen
+        answer = answer._replace(state="not_yet", note=reporting.not_quiet(rules.quiet_period), shown=None)
     return answer, seen
 
 

@@ -55,9 +55,8 @@ class _SharedLister(SharedSource):
         self, source: Source, conditions: Sequence[Condition]
     ) -> Sequence[Answer | Exception]:
         assert isinstance(source, ListsArrivals)
-        picks = [
-            self.picks.get(each["watcher"], lambda item: None) for each in conditions
-        ]  # it may have left
+        # A watcher may have left since its check fell due.
+        picks = [self.picks.get(each["watcher"], lambda item: None) for each in conditions]
         return await source.list_arrivals(conditions, picks)
 
 
@@ -65,11 +64,8 @@ class _SharedLister(SharedSource):
 def _listing(
     source: type[Source], condition: Condition, pick: Pick, interval: float
 ) -> Iterator[Subscription[Answer | Fault]]:
-    scheduler, key, watcher = (
-        Scheduler.current(),
-        (client_key(source, condition, None), "lists"),
-        next(_WATCHER_IDS),
-    )
+    scheduler, watcher = Scheduler.current(), next(_WATCHER_IDS)
+    key = client_key(source, condition, None), "lists"
     make = partial(_SharedLister, source, condition)
     with scheduler.watch(key, make, {**condition, "watcher": watcher}, interval) as subscription:
         picks = cast(_SharedLister, scheduler.groups[key].backend).picks

@@ -41,9 +41,8 @@ def arrange_watch(current: Try, result: Result) -> tuple[Poke, InTriggerer | Tro
         poke = poke._replace(trust="final")
         current.state = current.state._replace(effect_key=current.state.effect_key or sealing.new_key())
     if isinstance(meanwhile, InHelper):
-        passed_on = {name: getattr(current.state, name) for name in _FOR_A_HELPER} | {
-            "silenced": poke.silenced
-        }
+        passed_on = {name: getattr(current.state, name) for name in _FOR_A_HELPER}
+        passed_on["silenced"] = poke.silenced
         return poke, deployment.get().ask_for_a_helper(current.context, passed_on, _request_timeout(current))
     return poke, meanwhile
 

@@ -90,9 +90,8 @@ class SourceCheck(NamedTuple):
             return Result(poke._replace(trust="repeat"), InHelper()), returned
         # A team's connection may differ from the triggerer's in its secrets alone, which no digest covers.
         needs_a_worker = judge or sdk.conf.getboolean("core", "multi_team", fallback=False)
-        return Result(
-            poke._replace(trust="confirm" if needs_a_worker else "counts"), _if_storable(watch)
-        ), returned
+        poke = poke._replace(trust="confirm" if needs_a_worker else "counts")
+        return Result(poke, _if_storable(watch)), returned
 
 
 def poke_of_a_subclass(own_poke: Callable[[Any], Any], current: Try) -> Result:

@@ -64,15 +64,13 @@ def _upgraded(stored: dict[str, Any]) -> dict[str, Any]:
         return stored
     condition, request = dict(stored["condition"]), dict(stored.get("cancel") or {})
     status_id, *known_answers = condition.pop("deferral_told", "").split() or [None]
-    cancel = {name: request.pop(f"deferral_{name}", None) for name in ("connection", "source")}
+    digest, source = request.pop("deferral_connection", None), request.pop("deferral_source", None)
     return {
         "connection_digest": condition.pop("deferral_connection", None),
         "trust": "confirm" if stored.get("confirm") else "counts",
         "status_id": status_id,
         "known_answers": known_answers,
-        "cancel_job": Cancel(request=request, connection_digest=cancel["connection"], source=cancel["source"])
-        if request
-        else None,
+        "cancel_job": Cancel(request=request, connection_digest=digest, source=source) if request else None,
         **stored,
         "condition": condition,
     }

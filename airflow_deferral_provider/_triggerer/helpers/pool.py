@@ -113,11 +113,8 @@ class Pool:
                 self._fork_server = await off_the_loop(self._start_fork_server)
             requests = self._fork_server[1]
         (channel, its_channel), (leash, its_leash) = socket.socketpair(), socket.socketpair()
-        with (
-            its_channel,
-            its_leash,
-            suppress(OSError),
-        ):  # a fork server that has just died shows as a lost helper
+        # A fork server that has just died shows as a lost helper.
+        with its_channel, its_leash, suppress(OSError):
             socket.send_fds(requests, [b"."], [its_channel.fileno(), its_leash.fileno()])
         leash.setblocking(False)
         return Helper(*await asyncio.open_connection(sock=channel, limit=MAX_MESSAGE_BYTES), leash, file)
