@@ -111,8 +111,24 @@ config:
         type: string
         example: "sales_*"
         default: "*"
+      adopt_pools:
+        description: >
+          Pools whose sensors may be adopted, as patterns of their names. Sensors in any other pool but the
+          default one stay as they are, because a deferred task gives up its slot.
+        version_added: 0.3.0
+        type: string
+        example: "sensor*"
+        default: ""
+      adopt_queues:
+        description: >
+          Queues whose sensors may be adopted, as patterns of their names. Sensors in any other queue but the
+          default one stay as they are, because their pokes would run on the triggerer.
+        version_added: 0.3.0
+        type: string
+        example: "sensor*"
+        default: ""
       max_helpers:
-        description: Helper processes per triggerer. Each runs one poke of a user's sensor at a time.
+        description: Pokes of users' sensors that one triggerer runs at a time, each in a process of its own.
         version_added: 0.2.0
         type: integer
         example: ~

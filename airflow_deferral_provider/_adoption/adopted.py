@@ -5,13 +5,17 @@ from __future__ import annotations
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from airflow_deferral_provider._adoption.classifier import why_an_adopted_sensor_stays
+from airflow_deferral_provider._adoption.classifier import is_vouched_for, why_an_adopted_sensor_stays
 from airflow_deferral_provider._airflow.sdk import BaseSensorOperator
 from airflow_deferral_provider._worker.sensor import Callbacks, ManagedSensor, failure_as_event
 
 if TYPE_CHECKING:
     from airflow_deferral_provider._airflow.sdk import Context
     from airflow_deferral_provider._worker.check import Try
+
+
+#: Airflow stores this name.
+RESUME_METHOD = "_deferral_resume"
 
 
 class _Resume(NamedTuple):
@@ -25,6 +29,8 @@ class Adopted(ManagedSensor, BaseSensorOperator):
     So the sensor's own ``execute()`` runs from the top on each resume, as it does in reschedule mode.
     """
 
+    #: False if the policy has put this class here.
+    _is_wrapped_by_hand = True
     #: None in the first run. No argument can carry it, because the sensor's own ``execute()`` calls ours.
     __resume: _Resume | None = None
 
@@ -37,14 +43,14 @@ class Adopted(ManagedSensor, BaseSensorOperator):
     ) -> None:
         super().__init__(**kwargs)
         self._set_lateness(late_after, on_late_callback)
-        if late_after is not None and (reason := why_an_adopted_sensor_stays(self)):
-            raise ValueError(f"late_after needs a sensor that defers, and this one does not: {reason}.")
+        if late_after is not None and (stay := why_an_adopted_sensor_stays(self)):
+            raise ValueError(f"late_after needs a sensor that defers, and this one does not: {stay.reason}.")
 
     def execute(self, context: Context) -> Any:
-        if reason := why_an_adopted_sensor_stays(self):
-            self.log.warning("This sensor waits in %s mode: %s.", self.mode, reason)
-            return super().execute(context)
         if self.__resume is None:
+            if stay := why_an_adopted_sensor_stays(self):
+                self.log.info("%s", stay.in_words(self.mode))
+                return super().execute(context)
             return self._deferral_run(context).begin()
         event, self.__resume = self.__resume.event, _Resume(None)  # the sensor may wait a second time
         return self._deferral_run(context).resume(event)
@@ -53,21 +59,30 @@ class Adopted(ManagedSensor, BaseSensorOperator):
         from airflow_deferral_provider._worker import memory
 
         given = next_kwargs or {}
-        if next_method == "_deferral_resume":
+        if next_method == RESUME_METHOD:
             return self._deferral_resume(context, **given)
         if next_method == "__fail__" and memory.load(context["ti"]):
             return self._deferral_resume(context, failure_as_event(given))
         return super().resume_execution(next_method, next_kwargs, context)  # it has deferred by itself
 
     def _deferral_resume(self, context: Context, event: Any = None) -> Any:
-        """Airflow stores this name."""
         from airflow_deferral_provider._airflow.worker import call_execute
 
         self.__resume = _Resume(event)
+        if getattr(self, "deferrable", False):  # default_deferrable has been turned on meanwhile
+            self.deferrable = False
+        self._deferral_own_code(context)
         return call_execute(self, context)
 
     def _deferral_try(self, context: Context) -> Try:
         from airflow_deferral_provider._adoption.check import check_of
         from airflow_deferral_provider._worker.check import Try
 
-        return Try(check_of(self, self._common_rules, self._late_callbacks), context)
+        # Only a resume gets here for a sensor that stays. It goes on in its own mode.
+        stay = why_an_adopted_sensor_stays(self) if self.__resume else None
+        return Try(
+            check_of(self, self._common_rules, stay)._replace(
+                resume_at=RESUME_METHOD, on_late=self._late_callbacks, may_run_programs=is_vouched_for(self)
+            ),
+            context,
+        )

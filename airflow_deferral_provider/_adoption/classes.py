@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import inspect
-import re
 from typing import NamedTuple
 
+from airflow_deferral_provider._airflow.dag_files import plain_module_name
 from airflow_deferral_provider._airflow.operators import Code, code_of
 
 OUR_BASE = "BaseDeferrableSensor"
@@ -37,7 +37,7 @@ class SensorClass(NamedTuple):
                 "it is marked @poke_mode_only, so it keeps state between pokes, which a deferral would lose"
             )
         if self.names & _CONSUMING:
-            return "its poke consumes what it finds, so a worker would never get what a helper had seen"
+            return "its poke consumes what it finds, and a triggerer that stops could lose messages"
         return None
 
     @property
@@ -48,10 +48,8 @@ class SensorClass(NamedTuple):
 
     @property
     def must_be_named(self) -> bool:
-        """No pattern takes it in. Deferring it is right only in some deployments, or at some times."""
-        # The official one takes its date when it is parsed, so a resume after midnight would wait a day more.
-        has_a_moving_target = "TimeSensor" in self.names and not self.is_ours
-        return has_a_moving_target or bool(self.names & _LOCAL)
+        """No pattern takes it in. Deferring it is right only in some deployments."""
+        return bool(self.names & _LOCAL)
 
 
 def is_marked_poke_mode_only(cls: type) -> bool:
@@ -59,5 +57,5 @@ def is_marked_poke_mode_only(cls: type) -> bool:
 
 
 def path_of(cls: type) -> str:
-    """As the options name it. Airflow loads a DAG file under a made-up name, which ends in the file's own."""
-    return f"{re.sub('^unusual_prefix_[0-9a-f]+_', '', cls.__module__)}.{cls.__name__}"
+    """As the options name it."""
+    return f"{plain_module_name(cls.__module__)}.{cls.__name__}"

@@ -2,28 +2,44 @@
 
 from __future__ import annotations
 
+import inspect
 from typing import Any, Literal, NamedTuple
 
-from airflow_deferral_provider._adoption.classes import OUR_BASE, SensorClass, is_marked_poke_mode_only
-from airflow_deferral_provider._airflow import private
+from airflow_deferral_provider._adoption import options
+from airflow_deferral_provider._adoption.classes import (
+    OUR_BASE,
+    SensorClass,
+    is_marked_poke_mode_only,
+    path_of,
+)
+from airflow_deferral_provider._adoption.declarations import NOT_CHOSEN, why_adoption_leaves
+from airflow_deferral_provider._adoption.execute import class_with_code_before_the_wait
+from airflow_deferral_provider._airflow import private, sensors
 from airflow_deferral_provider._airflow.operators import (
     code_of,
     deferrable_argument,
     why_it_declines_to_defer,
 )
-from airflow_deferral_provider._airflow.sdk import IS_AIRFLOW_2
+from airflow_deferral_provider._airflow.sdk import IS_AIRFLOW_2, BaseSensorOperator
+from airflow_deferral_provider._contract import stays
+from airflow_deferral_provider._contract.records import Stay
+from airflow_deferral_provider._traces.bytecode import names_in
+from airflow_deferral_provider._traces.snapshot import Snapshot
 
 Mode = Literal["poke", "reschedule", "deferred"]
 
 OVERRIDES_EXECUTE = "it overrides execute but not execute_complete"
+_RUN_PROGRAMS = ({"subprocess"}, {"SubprocessHook"}, {"os", "system"}, {"os", "popen"})
 
 
 class Verdict(NamedTuple):
     mode: Mode
-    #: Why asking it to defer has no effect, or would have none.
+    #: Why ``deferrable=True`` has no effect, or would have none.
     obstacle: str | None
     #: Deferred, it would have a helper process run its code.
     needs_a_helper: bool = False
+    #: Why it does not defer, though it is wrapped or the options choose it.
+    stay: Stay | None = None
 
 
 def classify(task: Any) -> Verdict:
@@ -32,14 +48,27 @@ def classify(task: Any) -> Verdict:
     if is_ours(task):
         verdict = of_ours(task)
     elif is_adopted(task) and not deferrable_argument(task):
-        facts = SensorClass.of(task.__class__)
-        obstacle = facts.why_adoption_has_no_effect or why_an_adopted_sensor_stays(task)
-        verdict = Verdict(_own_mode(task) if obstacle else "deferred", obstacle, needs_a_helper=True)
+        stay = why_an_adopted_sensor_stays(task)
+        verdict = Verdict(_own_mode(task) if stay else "deferred", stay and stay.reason, True, stay)
     else:
         obstacle = _why_its_own_trigger_is_not_used(task)
         defers = deferrable_argument(task) and not obstacle
         verdict = Verdict("deferred" if defers else _own_mode(task), obstacle)
-    return verdict._replace(mode="deferred") if code.always_defers else verdict
+    if code.always_defers:
+        return verdict._replace(mode="deferred", stay=None)
+    return (
+        verdict._replace(stay=verdict.stay or why_it_was_left(task))
+        if verdict.mode != "deferred"
+        else verdict
+    )
+
+
+def why_it_was_left(task: Any) -> Stay | None:
+    """By the policy, although the options choose it."""
+    if not isinstance(task, BaseSensorOperator) or deferrable_argument(task):
+        return None
+    stay = why_adoption_leaves(task, task.__class__)
+    return None if stay == NOT_CHOSEN else stay
 
 
 def of_ours(task: Any) -> Verdict:
@@ -58,13 +87,61 @@ def of_ours(task: Any) -> Verdict:
     return Verdict("poke" if needs_memory else _own_mode(task), obstacle, needs_a_helper)
 
 
-def why_an_adopted_sensor_stays(task: Any) -> str | None:
-    """In its own mode, although its ``execute()`` gets to ours."""
+def why_an_adopted_sensor_stays(task: Any) -> Stay | None:
+    if not task._is_wrapped_by_hand and (stay := why_adoption_leaves(task, task.__class__)):  # noqa: SLF001
+        return stay
+    return why_its_code_stays(task, is_vouched_for=is_vouched_for(task))
+
+
+def is_vouched_for(task: Any) -> bool:
+    """The user has said that its ``execute()`` may be repeated, and that it may run on any machine."""
+    return bool(task._is_wrapped_by_hand) or options.name_class(path_of(task.__class__))  # noqa: SLF001
+
+
+def why_its_code_stays(task: Any, *, is_vouched_for: bool) -> Stay | None:
+    """For a sensor that is not ours, whether or not it has been adopted."""
+    cls, facts = task.__class__, SensorClass.of(task.__class__)
+    if reason := facts.why_it_must_not_defer:  # a subclass of what was wrapped may be unfit
+        return Stay(reason, "Give it a pool of its own, or rewrite its poke.")
+    if reason := facts.why_adoption_has_no_effect:
+        return Stay(reason, "Move its check to poke(), and call super().execute(context).")
     if IS_AIRFLOW_2 and task.reschedule and task.execution_timeout:
-        return "Airflow 2 would count the whole of a deferred wait towards its execution_timeout"
+        reason = "Airflow 2 would count the whole of a deferred wait towards its execution_timeout"
+        return Stay(reason, "Remove its execution_timeout.")
     if missing := private.missing("adoption"):
-        return f"this Airflow has no {missing[0]}, so airflow-deferral-provider needs an upgrade"
-    return SensorClass.of(task.__class__).why_it_must_not_defer  # a subclass of what was wrapped may be unfit
+        return Stay(f"this Airflow has no {missing[0]}", "Upgrade airflow-deferral-provider.")
+    if not is_vouched_for and _runs_programs(task):
+        return stays.ran("a program")
+    return None if task.reschedule else _why_it_needs_one_process(task, cls, is_vouched_for)
+
+
+def _why_it_needs_one_process(task: Any, cls: Any, is_vouched_for: bool) -> Stay | None:
+    if any("on_kill" in vars(each) for each in sensors.own_classes(cls)):
+        reason = "it has an on_kill(), which Airflow does not call for a deferred task"
+        return Stay(reason, 'If nothing needs stopping, remove that method, or pass mode="reschedule".')
+    if _keeps_a_clock_reading(cls):
+        return stays.OWN_CLOCK
+    if not is_vouched_for and (owner := class_with_code_before_the_wait(cls)):
+        reason = f"{owner.__name__}.execute() has code before or around the wait, which a resume would repeat"
+        return Stay(reason, f"If that is harmless, add {path_of(cls)} to [deferral] adopt_sensors.")
+    return None
+
+
+def _runs_programs(task: Any) -> bool:
+    try:
+        names = Snapshot(task).names
+    except Exception:  # its first poke meets that again
+        return False
+    return any(each <= names for each in _RUN_PROGRAMS)
+
+
+def _keeps_a_clock_reading(cls: type) -> bool:
+    members = (member for owner in sensors.own_classes(cls) for member in vars(owner).values())
+    return any(
+        names_in(inspect.unwrap(method).__code__) & stays.CLOCKS_OF_A_PROCESS
+        and sensors.attributes_set_by(method)
+        for method in filter(inspect.isfunction, members)
+    )
 
 
 def _why_its_own_trigger_is_not_used(task: Any) -> str | None:

@@ -1,17 +1,28 @@
-"""Which sensors ``[deferral] adopt_sensors`` and ``adopt_dags`` take in."""
+"""What the patterns of the ``[deferral] adopt_*`` options take in."""
 
 from __future__ import annotations
 
 import re
 from fnmatch import fnmatchcase
 
-from airflow_deferral_provider._adoption.classes import SensorClass
 from airflow_deferral_provider._airflow.sdk import conf
 
 
-def choose_class(path: str, facts: SensorClass) -> bool:
-    patterns = _patterns("adopt_sensors")
-    return _matches(path, patterns) and (path in patterns or not facts.must_be_named)
+def match_class(path: str) -> bool:
+    return _matches(path, _patterns("adopt_sensors"))
+
+
+def name_class(path: str) -> bool:
+    """In full, which says that it may run on any machine, and that its ``execute()`` may be repeated."""
+    return path in _patterns("adopt_sensors")
+
+
+def choose_pool(pool: str) -> bool:
+    return _matches(pool, _patterns("adopt_pools"))
+
+
+def choose_queue(queue: str) -> bool:
+    return _matches(queue, _patterns("adopt_queues"))
 
 
 def choose_dag(dag_id: str) -> bool:
@@ -25,7 +36,10 @@ def choose_every_dag() -> bool:
 def _patterns(option: str) -> list[str]:
     text = conf.get("deferral", option, fallback="") or ""
     # Airflow's configuration keeps a comment at the end of a line, and quotes.
-    return re.findall(r"""[^\s,"'\[\]]+""", re.sub(r"!\s+", "!", re.sub(r"[#;].*", "", text)))
+    text = re.sub(r"!\s+", "!", re.sub(r"[#;].*", "", text)).strip()
+    # Brackets around all of it make a list. Any others are a pattern's own.
+    as_a_list = re.fullmatch(r"\[((?:[^\[\]]|\[[^\]]*\])*)\]", text)
+    return re.findall(r"""(?:\[[^\]\s]*\]|[^\s,"'])+""", as_a_list[1] if as_a_list else text)
 
 
 def _matches(name: str, patterns: list[str]) -> bool:

@@ -11,31 +11,32 @@ from airflow_deferral_provider._airflow.sdk import BaseSensorOperator
 from airflow_deferral_provider._worker.sensor import ManagedSensor
 
 
-def deferring_subclass(original: type) -> type:
-    """A subclass that defers, under the same name."""
+def deferring_subclass(original: type, by_hand: bool = True) -> type:
+    """A subclass that defers, under the same name. Unless it is made by hand, the options decide."""
     if issubclass(original, Adopted):
         return original
     if original is BaseSensorOperator:
         return Adopted
     # A cache would keep every parse of a DAG file that defines the class alive.
     for known in original.__subclasses__():
-        if "_is_deferring_subclass" in vars(known):
+        if "_is_deferring_subclass" in vars(known) and vars(known)["_is_wrapped_by_hand"] == by_hand:
             return known
 
     def reduce_ex(self: Any, protocol: SupportsIndex) -> Any:
         """Pickle would look this class up by its name, and find the original."""
         parts = original.__reduce_ex__(self, protocol)
-        return (_blank_instance, (original,), *parts[2:]) if type(self) is subclass else parts
+        return (_blank_instance, (original, by_hand), *parts[2:]) if type(self) is subclass else parts
 
     body = {name: getattr(original, name) for name in ("__module__", "__qualname__", "__doc__")}
     body |= {"__reduce_ex__": reduce_ex, "_defers_by_default": True, "_is_deferring_subclass": True}
+    body["_is_wrapped_by_hand"] = by_hand
     bases = (original,) if issubclass(original, ManagedSensor) else (original, Adopted)
     subclass = types.new_class(original.__name__, bases, exec_body=lambda namespace: namespace.update(body))
     return subclass
 
 
-def _blank_instance(original: type) -> Any:
-    return object.__new__(deferring_subclass(original))
+def _blank_instance(original: type, by_hand: bool = True) -> Any:
+    return object.__new__(deferring_subclass(original, by_hand))
 
 
 def is_being_defined(cls: type) -> bool:

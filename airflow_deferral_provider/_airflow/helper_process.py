@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import importlib
 import logging
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from typing import Any
 
 from airflow_deferral_provider._airflow import sdk
+from airflow_deferral_provider._airflow.masker import masked
 from airflow_deferral_provider._airflow.sdk import IS_AIRFLOW_2
 
 #: Without this, a child of the Airflow 3 triggerer cannot import Airflow: its database URL is blocked.
@@ -31,6 +33,7 @@ def warm_up(handler: logging.Handler) -> None:
     else:
         from airflow.sdk.execution_time.supervisor import block_orm_access
 
+        settings.dispose_orm()  # or each fork would do so
         block_orm_access()
         _reply_type()
         _send_structlog_to_logging()
@@ -38,7 +41,13 @@ def warm_up(handler: logging.Handler) -> None:
         _load_providers_and_plugins()
     for logger in (logging.getLogger("airflow"), logging.getLogger("airflow.task")):
         logger.handlers, logger.propagate = [], True
+    handler.addFilter(_mask_the_arguments)
     logging.root.handlers = [handler]
+
+
+def _mask_the_arguments(record: logging.LogRecord) -> bool:
+    record.msg, record.args = masked(record.msg), masked(record.args)
+    return True
 
 
 def _load_providers_and_plugins() -> None:
@@ -50,6 +59,7 @@ def _send_structlog_to_logging() -> None:
     import structlog
 
     def as_text(logger: Any, level: str, event: Any) -> str:
+        event = masked(dict(event))  # a secret is also known by its name
         parts = [event.pop("event", ""), *(f"{name}={value}" for name, value in event.items())]
         return " ".join(map(str, parts))
 
@@ -57,6 +67,12 @@ def _send_structlog_to_logging() -> None:
         processors=[structlog.processors.format_exc_info, as_text],
         logger_factory=structlog.stdlib.LoggerFactory(),
     )
+
+
+def is_this_one() -> bool:
+    """Whether this process is a helper on Airflow 3, which can ask for less than a worker."""
+    runner = sys.modules.get("airflow.sdk.execution_time.task_runner")
+    return isinstance(getattr(runner, "SUPERVISOR_COMMS", None), _Channel)
 
 
 def connect(ask: Ask) -> None:

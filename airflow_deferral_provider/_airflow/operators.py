@@ -42,6 +42,13 @@ def was_given(operator: Any, argument: str) -> bool:
     return operator._BaseOperator__init_kwargs.get(argument) is not None
 
 
+def given_argument(task: Any, argument: str) -> Any:
+    """As the DAG's author has given it, to the task or in ``default_args``. The task may be mapped."""
+    given = task.partial_kwargs if hasattr(task, "partial_kwargs") else task._BaseOperator__init_kwargs
+    defaults = task.dag.default_args if task.has_dag() else {}
+    return given.get(argument, defaults.get(argument))
+
+
 class Methods(NamedTuple):
     """Those that one class defines, except ``__init__``."""
 

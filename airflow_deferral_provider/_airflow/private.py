@@ -35,6 +35,7 @@ def _of(owner: str, *names: str) -> tuple[str, ...]:
 
 _RUNTIME = "airflow.sdk.execution_time"
 _DEFINITIONS = "airflow.models" if IS_AIRFLOW_2 else "airflow.sdk.definitions"
+_OPERATOR = f"{'airflow.models.baseoperator' if IS_AIRFLOW_2 else 'airflow.sdk.bases.operator'}:BaseOperator"
 
 NEEDS = {
     "xcoms": Need(
@@ -45,8 +46,15 @@ NEEDS = {
         "A try's state goes through the XCom backend, and the list of waits has no details.",
     ),
     "adoption": Need(
-        _by_version(
-            ("airflow.models.base:_sentinel",), ("airflow.sdk.bases.operator:ExecutorSafeguard.tracker",)
+        (
+            *_by_version(
+                ("airflow.models.base:_sentinel",),
+                (
+                    "airflow.sdk.bases.operator:ExecutorSafeguard.tracker",
+                    f"{_RUNTIME}.task_runner:RuntimeTaskInstance._ti_context_from_server",
+                ),
+            ),
+            *_of(_OPERATOR, "_do_render_template_fields", "_pre_execute_hook", "_BaseOperator__init_kwargs"),
         ),
         "Adopted sensors wait in their own mode.",
     ),

@@ -7,8 +7,9 @@ import json
 import os
 import pkgutil
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
+from itertools import chain, islice
 from typing import Any
 
 from airflow_deferral_provider._airflow import sdk
@@ -47,7 +48,22 @@ def jinja_env_of(dag: Any) -> Any:
     env = dag.get_template_env()
     if not dag.user_defined_filters:  # Jinja calls a filter of a constant while it compiles
         env.compile = lru_cache(_MAX_TEMPLATES)(env.compile)
+        # Before any fork, since what a fork compiles is gone with it.
+        sensors = (task for task in dag.tasks if hasattr(getattr(task, "operator_class", task), "poke"))
+        for text in islice(chain.from_iterable(map(_templates_of, sensors)), _MAX_TEMPLATES):
+            with suppress(Exception):
+                env.from_string(text)
     return env
+
+
+def _templates_of(task: Any) -> Iterator[str]:
+    arguments = getattr(task, "partial_kwargs", vars(task))
+    pending = [arguments.get(name) for name in task.template_fields]
+    for value in islice(pending, _MAX_TEMPLATES):
+        if type(value) in (list, tuple, dict):
+            pending += value.values() if isinstance(value, dict) else value
+        elif isinstance(value, str):
+            yield value
 
 
 @contextmanager
@@ -56,8 +72,6 @@ def made_again(task: Any, taken_down: dict[str, Any], jinja_env: Any) -> Iterato
     with ExitStack() as stack:
         task = _unshared(task.prepare_for_execution())
         ti = _from_database(task, taken_down, stack) if IS_AIRFLOW_2 else _from_record(task, taken_down)
-        # The worker that confirms the answer pushes them.
-        object.__setattr__(ti, "xcom_push", lambda *args, **kwargs: None)
         context = (
             ti.get_template_context(ignore_param_exceptions=False)
             if IS_AIRFLOW_2
@@ -65,8 +79,17 @@ def made_again(task: Any, taken_down: dict[str, Any], jinja_env: Any) -> Iterato
         )
         stack.enter_context(sdk.set_current_context(context))
         ti.render_templates(context=context, jinja_env=jinja_env)
-        os.environ.update(sdk.context_to_airflow_vars(context, in_env_var_format=True))
+        variables = sdk.context_to_airflow_vars(context, in_env_var_format=True)
+        os.environ.update(variables)
+        for name in variables:
+            stack.callback(os.environ.pop, name, None)
+        if IS_AIRFLOW_2:
+            _session_of_the_task().close()  # or its transaction would last as long as the poke
         yield ti.task, context
+
+
+def _session_of_the_task() -> Any:
+    return pkgutil.resolve_name("airflow.utils.task_instance_session:get_current_task_instance_session")()
 
 
 def _from_database(task: Any, taken_down: dict[str, Any], stack: ExitStack) -> Any:
@@ -81,6 +104,7 @@ def _from_database(task: Any, taken_down: dict[str, Any], stack: ExitStack) -> A
     ti = model.get_task_instance(**taken_down["ti"], session=session)
     ti.dag_run.dag, ti.task = task.dag, task
     session.expunge_all()  # so that nothing of a poke's doing is written back
+    ti.next_method = None
     return ti
 
 

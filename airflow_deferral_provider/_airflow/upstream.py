@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
 from typing import Any, Literal, Protocol, TypeVar, get_args
 
+from airflow_deferral_provider._airflow import helper_process
 from airflow_deferral_provider._airflow.sdk import IS_AIRFLOW_2
 
 T = TypeVar("T")
@@ -88,6 +89,8 @@ class _ThroughSupervisor:
         return {id_: getattr(state, "value", state) for id_, state in states.items()}
 
     def date_before(self, moment: datetime) -> datetime | None:
+        if helper_process.is_this_one():
+            raise NotImplementedError("only a worker can ask for earlier runs")
         comms: Any = importlib.import_module("airflow.sdk.execution_time.comms")
         # Until Airflow 3.2, the server fails on a run that has not started.
         takes_any = type(None) in get_args(comms.DagRun.model_fields["start_date"].annotation)
@@ -100,7 +103,7 @@ class _ThroughSupervisor:
 
     def absence(self, task_ids: Collection[str], group_id: str | None) -> Absence | None:
         try:
-            if hasattr(self._api, "get_dag"):  # from Airflow 3.2
+            if hasattr(self._api, "get_dag") and not helper_process.is_this_one():  # from Airflow 3.2
                 self._api.get_dag(self.dag_id)
         except Exception as error:
             if status_of(error) != 404:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import pkgutil
 from typing import Any
 
 from airflow_deferral_provider._airflow import private
@@ -88,3 +89,17 @@ def _airflow_2s_base() -> Any:
     from airflow.models import xcom
 
     return vars(xcom)["BaseXCom"]
+
+
+def delete(ti: Any, key: str) -> None:
+    """On a worker: one that the task itself has pushed."""
+    if IS_AIRFLOW_2:
+        from airflow.utils.session import create_session
+
+        backend = pkgutil.resolve_name("airflow.models.xcom:XCom")
+        with create_session() as session:
+            backend.delete(session.query(backend).filter_by(key=key, **ids_of(ti)).all(), session=session)
+    else:
+        from airflow.sdk.execution_time.xcom import XCom
+
+        XCom.delete(key=key, **ids_of(ti))

@@ -2,10 +2,17 @@
 
 from __future__ import annotations
 
+import json
+from types import SimpleNamespace
 from typing import NamedTuple
 
 from airflow_deferral_provider._airflow.dag_files import DagFile
 from airflow_deferral_provider.sources import Condition
+
+#: An XCom that says that a helper's poke has been false in this try, as its worker's was.
+AGREED_KEY = "deferral_helper"
+#: One that says, at least once in so many seconds, how a poke that has outlasted its trigger is getting on.
+LONG_POKE_KEY, SIGN_OF_LIFE = "deferral_long_poke", 15.0
 
 
 class PokeRequest(NamedTuple):
@@ -26,7 +33,16 @@ class PokeRequest(NamedTuple):
     def file(self) -> DagFile:
         return DagFile(self.bundle, self.version, self.path)
 
+    @property
+    def ti(self) -> SimpleNamespace:
+        """Stands in for the task instance, with its ids."""
+        return SimpleNamespace(**{"map_index": -1, **json.loads(self.context)["ti"]})
+
+    @property
+    def task(self) -> tuple[str, str]:
+        ti = self.ti
+        return ti.dag_id, ti.task_id
+
     @classmethod
     def read(cls, condition: Condition) -> PokeRequest:
-        fields = {"passed_on": condition.get("memo"), **condition}  # as 0.2.0 named it
-        return cls(**{name: fields[name] for name in cls._fields if name in fields})
+        return cls(**{name: condition[name] for name in cls._fields if name in condition})

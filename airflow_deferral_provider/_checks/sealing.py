@@ -18,21 +18,28 @@ def new_key() -> str:
 
 
 def seal(found: events.Found, key: str) -> dict[str, Any]:
-    from cryptography.fernet import Fernet
-
     if len(text := json.dumps(found.value)) > MAX_RESULT_BYTES:
         note = f"the check has had its effect, but its result is over the limit of {MAX_RESULT_BYTES} bytes"
         return events.dump(events.Failed(note), str)
-    token = Fernet(key).encrypt(text.encode()).decode()
-    return {"version": events.VERSION, "status": "sealed", "token": token}
+    return {"version": events.VERSION, "status": "sealed", "token": encrypt(text.encode(), key)}
 
 
 def unseal(stored: Any, key: str | None) -> events.Event | None:
     """Any event, sealed or not."""
     if not (isinstance(stored, dict) and stored.get("status") == "sealed"):
         return events.parse(stored)
+    return events.Found(json.loads(decrypt(stored["token"], key)))
+
+
+def encrypt(data: bytes, key: str) -> str:
+    from cryptography.fernet import Fernet
+
+    return Fernet(key).encrypt(data).decode()
+
+
+def decrypt(token: str, key: str | None) -> bytes:
     from cryptography.fernet import Fernet
 
     if key is None:
         raise LastingFault("This try's XComs were deleted, so what its trigger found cannot be read.")
-    return events.Found(json.loads(Fernet(key).decrypt(stored["token"])))
+    return Fernet(key).decrypt(token)

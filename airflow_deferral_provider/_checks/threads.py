@@ -119,9 +119,17 @@ def _end(future: Future[T] | asyncio.Future[T], result: T, error: BaseException 
 
 async def off_the_loop(function: Callable[..., T], *args: Any) -> T:
     """``asyncio.to_thread`` without the loop's default executor, which another trigger can fill."""
+    return await _in_a_new_thread(function, args, asks_airflow=False)
+
+
+async def asking_airflow(function: Callable[..., T], *args: Any) -> T:
+    """The same, for a call that sends Airflow a request. Cancelling leaves it running."""
+    return await _in_a_new_thread(function, args, asks_airflow=True)
+
+
+async def _in_a_new_thread(function: Callable[..., T], args: Sequence[Any], asks_airflow: bool) -> T:
     thread = Threads()
-    try:
-        call = await thread.start(function, args, asks_airflow=False)
-        return await call
-    finally:
-        thread.shutdown()
+    call = await thread.start(function, args, asks_airflow)
+    call.add_done_callback(lambda _: thread.shutdown())
+    await asyncio.wait([call])  # which, if it is cancelled, leaves the call alone
+    return call.result()

@@ -11,6 +11,8 @@ from airflow_deferral_provider._contract.plain import readable, shrunk
 from airflow_deferral_provider._contract.records import Seen
 
 VERSION = 1
+#: As an answer's ``until``: no check may follow before a worker has had the event. It is in the year 3000.
+NEVER = 32_503_680_000.0
 _DOUBT = ("The triggerer may not see what this worker sees", "Give it the worker's mounts.")
 
 
@@ -27,6 +29,26 @@ class Failed:
     """The source said so to a check that has an effect, which a worker must not repeat."""
 
     note: str
+
+
+@dataclass(frozen=True)
+class Poked:
+    """A helper's poke was true, or has left something behind that a worker must take over."""
+
+    #: Sealed. ``_traces.report`` has its form.
+    report: str
+    #: It was the helper's first, and its next one has been false.
+    is_confirmed: bool = False
+
+
+@dataclass(frozen=True)
+class StillPoking:
+    """A helper's poke takes long. It is not cut off, and a worker is to wait for its end."""
+
+    #: What it comes to will be in an XCom, encrypted with this.
+    key: str
+    #: It has outlasted ``request_timeout``, and not just its trigger.
+    is_overdue: bool
 
 
 @dataclass(frozen=True)
@@ -60,11 +82,17 @@ class Crashed:
     traceback: str | None = None
 
 
-TriggersEvent = Found | Failed | Recheck
+TriggersEvent = Found | Failed | Poked | StillPoking | Recheck
 Event = TriggersEvent | TimedOut | Crashed
 
 
 def dump(event: TriggersEvent, mask: Callable[[Any], Any]) -> dict[str, Any]:
+    if isinstance(event, Poked | StillPoking):
+        return {
+            "version": VERSION,
+            "status": "poked" if isinstance(event, Poked) else "poking",
+            **vars(event),
+        }
     if isinstance(event, Found):
         safe = mask(shrunk(value := readable(event.value)))
         # As text: Airflow's serializers take some keys, such as "__type", for their own.
@@ -93,6 +121,10 @@ def parse(stored: Any) -> Event | None:
             return Found(json.loads(stored["json"]), stored["complete"])
         case {"version": 1, "status": "failed"}:
             return Failed(stored["note"])
+        case {"version": 1, "status": "poked"}:
+            return Poked(stored["report"], stored["is_confirmed"])
+        case {"version": 1, "status": "poking"}:
+            return StillPoking(stored["key"], stored["is_overdue"])
         case {"version": 1, "status": "recheck"}:
             cause, cure = stored.get("doubt") or _DOUBT
             return Recheck(

@@ -46,8 +46,12 @@ def choose(it: Situation) -> tuple[TryState, Pause, list[Notice]]:
         quiet_period=rules.quiet_period,
         seen=state.seen,
         effect_key=state.effect_key,
+        disputed=poke.disputed,
         known_answers=state.answer_digests,
     )
+    if poke.trust == "earned":  # A helper keeps the quiet period itself, and pokes only when it may report.
+        check_after = max(plan.check_after, plan.not_before)
+        plan = plan._replace(check_after=check_after, quiet_period=0.0, seen=None, effect_key=None)
     doubt = troubles.doubt_in(it.woken_by)
     state, notices = _warn_once(it, trouble, doubt)
     return state._replace(deferred_at=it.now, faults=0), Defer(following, plan, trouble or doubt), notices
@@ -92,9 +96,10 @@ def _recheck_at(it: Situation, following: State) -> float:
     """When a worker pokes for a deferred task, even if the trigger has nothing to say."""
     rules, state = it.rules, it.state
     moments = [it.now + _recheck_interval(it, following)]
-    if it.poke.holds_from is not None and it.poke.trust != "repeat":
+    if it.poke.holds_from is not None and it.poke.trust != "earned":
         moments = [it.poke.holds_from]
-    if following is State.ON_A_TIMER and (quiet_at := pace.quiet_at(state.seen, rules.quiet_period)) > it.now:
+    trigger_keeps_quiet = following is not State.ON_A_TIMER and it.poke.trust != "earned"
+    if not trigger_keeps_quiet and (quiet_at := pace.quiet_at(state.seen, rules.quiet_period)) > it.now:
         moments.append(quiet_at)
     limits = state.deadline, worker.execution_deadline(rules, state), worker.turns_late_at(rules, state)
     return min(max(min(moments), _check_after(it)), *limits)
@@ -109,7 +114,7 @@ def _recheck_interval(it: Situation, following: State) -> float:
 def _safety_interval(it: Situation) -> float:
     """How long to rely on a trigger that may be missing something."""
     rules, started_at = it.rules, it.state.started_at
-    if it.poke.trust == "repeat":
+    if it.poke.trust == "earned":
         return pace.interval(pace.SAFETY_INTERVAL, started_at, pace.MAX_SAFETY_INTERVAL, it.now)
     if _rejected(it) or rules.condition_may_change:
         return pace.SAFETY_INTERVAL
@@ -124,7 +129,10 @@ def _next_event_at(it: Situation, trouble: Trouble | None) -> float:
     """Each event costs a run on a worker, so one that may be in vain is held back."""
     if trouble in (troubles.DISAGREEMENT, troubles.UNREAD):
         return math.inf
-    woke_in_vain = it.trigger_saw_something or (it.woken_by is not None and it.poke.fault is not None)
+    helpers_news = isinstance(it.woken_by, Recheck) and it.woken_by.seen
+    has_changed = it.poke.trust == "earned" and (helpers_news or it.state.seen)
+    met_a_fault = it.woken_by is not None and it.poke.fault is not None
+    woke_in_vain = it.trigger_saw_something or has_changed or met_a_fault
     return _next_poke_at(it) if woke_in_vain or _rejected(it) else it.now
 
 
@@ -135,7 +143,7 @@ def _check_after(it: Situation) -> float:
 
 def _rejected(it: Situation) -> str | None:
     """The fingerprint that must not wake the task again."""
-    if it.poke.trust == "repeat":
+    if it.poke.trust == "earned":
         return None  # the trigger runs the whole check, and so turns down the same
     if it.poke.answer and it.poke.answer.state != "not_yet":
         return it.poke.answer.fingerprint  # this worker has turned it down

@@ -20,7 +20,7 @@ Trust = Literal[
     "counts",  # The task succeeds.
     "final",  # So it does, and a failure counts too. The check has an effect, so no worker may repeat it.
     "confirm",  # The trigger has run only a part of the check. A worker runs all of it, and may say no.
-    "repeat",  # The trigger has run all of the check, which may depend on its machine. A worker must agree.
+    "earned",  # A helper has run the whole poke. That counts, unless it may be true only on that machine.
 ]
 
 
@@ -46,6 +46,18 @@ class Trouble(NamedTuple):
     cure: str
 
 
+class Stay(NamedTuple):
+    """Why a task does not defer, where that is by design."""
+
+    #: It goes on from "because".
+    reason: str
+    #: What would let it defer.
+    cure: str
+
+    def in_words(self, mode: str) -> str:
+        return f"This sensor waits in {mode} mode, because {self.reason}. {self.cure}"
+
+
 class Rules(NamedTuple):
     """A sensor's arguments and the deployment's settings."""
 
@@ -65,6 +77,8 @@ class Rules(NamedTuple):
     min_deferral: float = 0.0
     max_outage: float = 1800.0
     recheck_interval: float = 0.0
+    #: Why the mode is not "deferred", though that was asked for.
+    stay: Stay | None = None
     #: For messages: what is waited for.
     awaited: str = ""
 
@@ -98,8 +112,13 @@ class TryState(NamedTuple):
     answer_digests: Sequence[str] = ()
     #: ``late_after`` has passed, and its callbacks have had their one call.
     is_late: bool = False
-    #: Set if a check has an effect. It is the key with which the trigger seals what it has found.
+    #: Set if a check has an effect, or runs in a helper. What is found there is sealed with this key.
     effect_key: str | None = None
+    #: For a user's code, as ``_traces.pins`` has them: what the first parse gave, and what has changed since.
+    pins_of_the_parse: Sequence[Any] = ()
+    pins_of_changes: Sequence[Any] | None = None
+    #: By key, a digest of each XCom that pokes have pushed.
+    pushed: Mapping[str, str] = {}
 
 
 class Poke(NamedTuple):
@@ -118,6 +137,10 @@ class Poke(NamedTuple):
     words: Words = ()
     #: How far the same check can be trusted while the task is deferred.
     trust: Trust = "counts"
+    #: Set if the next poke must run in this process too.
+    stay: Stay | None = None
+    #: The report of a helper's first poke, which was true just before this one was not.
+    disputed: str | None = None
 
     @property
     def silenced(self) -> str | None:
@@ -167,9 +190,16 @@ class Plan(NamedTuple):
     seen: Seen | None = None
     #: With this the trigger seals a final answer.
     effect_key: str | None = None
+    #: As in ``Poke``. If the helper's next poke is false, this one took what was there, and so it counts.
+    disputed: str | None = None
     #: The worker's record in the list of waits, and the digests of the answer that it holds.
     status_id: str | None = None
     known_answers: Sequence[str] = ()
+
+    @property
+    def checks_once(self) -> bool:
+        """A check may have an effect, so it is never shared, cut short or repeated."""
+        return self.trust in ("final", "earned")
 
 
 class Notice(NamedTuple):

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from airflow_deferral_provider._contract import pace, troubles
-from airflow_deferral_provider._contract.events import Event, Recheck, TimedOut
+from airflow_deferral_provider._contract import troubles
+from airflow_deferral_provider._contract.events import Event, Recheck, StillPoking, TimedOut
 from airflow_deferral_provider._contract.records import Poke, Rules, State, Trouble, TryState
 
 #: After a crash, Airflow's own timer paces the rechecks for this long: a trigger that cannot be loaded
@@ -41,7 +41,9 @@ def next_state(it: Situation) -> tuple[State, Trouble | None]:
     # The first row that applies decides.
     transitions = [
         (rules.mode != "deferred",              State.OWN_MODE,     None),
+        (poke.stay,                             State.OWN_MODE,     None),
         (_could_not_repeat(it),                 State.ON_A_TIMER,   troubles.NOT_REPEATED),
+        (_was_too_slow(it),                     State.ON_A_TIMER,   troubles.TOO_SLOW),
         (obstacle,                              State.ON_A_TIMER,   obstacle),
         (crashed_lately,                        State.ON_A_TIMER,   troubles.CRASHED),
         (not triggerer_alive,                   State.WORKERS_POKE, troubles.NO_TRIGGERER),
@@ -56,11 +58,16 @@ def next_state(it: Situation) -> tuple[State, Trouble | None]:
 
 
 def _could_not_repeat(it: Situation) -> bool:
-    """The whole check was true for a trigger, and is not here. That stands for the rest of the try."""
+    """A helper's poke was true twice, and is not true here. That stands for the rest of the try."""
     if it.state.fallback == troubles.NOT_REPEATED.kind:
         return True
-    is_settling = it.now < pace.quiet_at(it.poke.seen, it.rules.quiet_period)
-    return it.poke.trust == "repeat" and it.trigger_saw_something and not it.poke.fault and not is_settling
+    return it.poke.trust == "earned" and it.trigger_saw_something and not it.poke.fault
+
+
+def _was_too_slow(it: Situation) -> bool:
+    """That too stands for the rest of the try, so that slow pokes do not crowd the triggerer."""
+    has_outlasted = isinstance(it.woken_by, StillPoking) and it.woken_by.is_overdue
+    return has_outlasted or it.state.fallback == troubles.TOO_SLOW.kind
 
 
 def _only_the_trigger_found_it(it: Situation) -> bool:

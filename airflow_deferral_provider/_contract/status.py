@@ -9,7 +9,7 @@ from airflow_deferral_provider._contract.plain import printable
 
 VERSION = 1
 _LAST_TIME = 250_000_000_000  # a datetime goes no further than the year 9999
-_TEXTS = {"id", "awaited", "mode", "answer", "error", "cause", "cure", "host"}
+_TEXTS = {"id", "awaited", "mode", "answer", "error", "cause", "cure", "stays", "host"}
 
 
 class Status(NamedTuple):
@@ -38,6 +38,9 @@ class Status(NamedTuple):
     outage_since: float | None = None
     #: Why workers are poking for a deferred task.
     cause: str | None = None
+    #: Why a task that was to defer waits in its own mode.
+    stays: str | None = None
+    #: For either of those two.
     cure: str | None = None
     #: Where and when an update was written. They show whether its trigger has moved since.
     host: str | None = None

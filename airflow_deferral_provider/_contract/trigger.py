@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
-from airflow_deferral_provider._contract import pace, reporting
+from airflow_deferral_provider._contract import events, pace, reporting
 from airflow_deferral_provider._contract.answer import Answer, Fault
-from airflow_deferral_provider._contract.events import Failed, Found, Recheck, TriggersEvent
+from airflow_deferral_provider._contract.events import Failed, Found, Poked, Recheck, TriggersEvent
 from airflow_deferral_provider._contract.records import Notice, Plan, Seen
 
+#: The fingerprint of a helper's answer if the poke was true, and not just one that a worker must hear of.
+TRUE_POKE = "true"
 _NO_ANSWER_YET = Fault("no answer yet", passing=True)
 
 
@@ -75,6 +77,8 @@ def _after_fault(
 
 
 def _event_for(plan: Plan, watch: WatchState, answer: Answer, now: float) -> TriggersEvent | None:
+    if plan.trust == "earned":
+        return _event_of_a_helper(plan, answer)
     if answer.state == "not_yet" or now < pace.quiet_at(watch.seen, plan.quiet_period):
         return None
     if plan.rejected is not None and answer.fingerprint == plan.rejected:
@@ -86,6 +90,15 @@ def _event_for(plan: Plan, watch: WatchState, answer: Answer, now: float) -> Tri
     if answer.state == "failed" or plan.trust != "counts":
         return Recheck(saw=answer.fingerprint, seen=watch.seen)
     return Found(answer.value if answer.storable else None, answer.storable and answer.is_whole)
+
+
+def _event_of_a_helper(plan: Plan, answer: Answer) -> TriggersEvent | None:
+    """A helper that has found something has the event for it as its answer's value."""
+    if answer.state == "not_yet":
+        return Poked(plan.disputed, is_confirmed=True) if plan.disputed else None
+    if plan.disputed and answer.fingerprint == TRUE_POKE:
+        return Recheck(saw=answer.fingerprint)  # it is true only on that machine
+    return cast(TriggersEvent, events.parse(answer.value))
 
 
 def why_not_yet(plan: Plan, watch: WatchState, answer: Answer, now: float) -> Answer:

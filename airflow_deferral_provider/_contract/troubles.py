@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from airflow_deferral_provider._contract.events import Crashed, Event, Recheck, TimedOut
-from airflow_deferral_provider._contract.records import Trouble
+from airflow_deferral_provider._contract.records import Stay, Trouble
 
 #: A live triggerer takes a trigger within a second or two, and a dead one's within about 30 s.
 UNCLAIMED_AFTER = 60.0
@@ -12,6 +12,10 @@ UNCLAIMED_AFTER = 60.0
 def unstorable(name: str) -> Trouble:
     cause = f"The condition's {name!r} holds a secret or a value that is not JSON, so it cannot be stored"
     return Trouble("unstorable", cause, "Keep secrets in the connection, and pass plain values.")
+
+
+def no_helper(why: Stay) -> Trouble:
+    return Trouble("no_helper", f"No helper process can poke for this sensor, because {why.reason}", why.cure)
 
 
 SILENCED = Trouble("silenced", "The poke failed and silent_fail is set", "See the error above.")
@@ -38,7 +42,12 @@ DISAGREEMENT = Trouble(
 NOT_REPEATED = Trouble(
     "wrong_hint",
     "The poke was true in the triggerer and is not on this worker",
-    "Check that it is safe to repeat, and does not depend on the machine that it runs on.",
+    "Check that it does not depend on the machine that it runs on.",
+)
+TOO_SLOW = Trouble(
+    "too_slow",
+    "A poke in a helper process has outlasted request_timeout",
+    "Mend the poke, or raise [deferral] request_timeout if it needs longer.",
 )
 UNREPEATABLE = Trouble(
     "unrepeatable",

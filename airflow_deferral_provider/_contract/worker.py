@@ -136,7 +136,7 @@ def _note(rules: Rules, state: TryState, poke: Poke, now: float) -> tuple[TrySta
 
 
 def _why_no_trigger_found_it(state: TryState, woken_by: Event | None, poke: Poke) -> list[Notice]:
-    if poke.trust == "repeat" and not state.fallback and woken_by == Recheck():
+    if poke.trust == "earned" and not state.fallback and woken_by == Recheck():
         return [_FOUND_FIRST]
     doubt = None if state.warned_of_doubt else troubles.doubt_in(woken_by)
     trouble = doubt or troubles.reported_by(woken_by)

@@ -35,6 +35,8 @@ class Wait(NamedTuple):
     poked_by_workers: bool = False
     #: What is wrong with its deferral.
     trouble: str | None = None
+    #: Why a task that was to defer waits in its own mode.
+    stays: str | None = None
     cure: str | None = None
     awaited: str | None = None
     late_at: float | None = None
@@ -56,7 +58,9 @@ class Wait(NamedTuple):
     def without_details(self) -> Wait:
         """For a reader who may not read its XComs. A cause may quote an error."""
         trouble = "Workers are poking for it" if self.poked_by_workers else self.trouble
-        return self._replace(awaited=None, answer=None, answered_at=None, error=None, trouble=trouble)
+        return self._replace(
+            awaited=None, answer=None, answered_at=None, error=None, trouble=trouble, stays=None
+        )
 
     def as_json(self) -> dict[str, Any]:
         fields = self._asdict()
@@ -124,6 +128,7 @@ def _ours(task: WaitingTask, known: Status, now: float) -> Wait:
         late=known.late_at is not None and now >= known.late_at,
         poked_by_workers=known.cause is not None,
         trouble=known.cause,
+        stays=known.stays,
         cure=known.cure,
         awaited=known.awaited,
         late_at=known.late_at,

@@ -55,7 +55,8 @@ def matching(waits: Iterable[Wait], search: str) -> Iterable[Wait]:
 
 def _text_of(wait: Wait) -> str:
     names = wait.dag_id, wait.task_id, wait.run_id, wait.operator, wait.trigger
-    return "\n".join(filter(None, (*names, wait.awaited, wait.answer, wait.error, wait.trouble))).casefold()
+    words = wait.awaited, wait.answer, wait.error, wait.trouble, wait.stays
+    return "\n".join(filter(None, (*names, *words))).casefold()
 
 
 def grouped(waits: Iterable[Wait]) -> list[list[Wait]]:

@@ -56,7 +56,7 @@ def _try_is_deferred(ti: Any) -> bool:
     """True only if Airflow says that this try, and not a later one, is still deferred."""
     is_deferred = False
     with suppress(Exception):
-        if is_deferred := triggerer.is_deferred(ti):
+        if is_deferred := triggerer.state_of(ti) == "deferred":
             return bool(triggerer.read_xcom(ti, memory.XCOM_KEY)["try_number"] == ti.try_number)
     return is_deferred
 

@@ -9,17 +9,23 @@ from typing import Any
 from airflow_deferral_provider._checks.faults import Reported
 from airflow_deferral_provider._checks.secrets import digest_of
 from airflow_deferral_provider._contract.answer import Fault
+from airflow_deferral_provider._triggerer.scheduler import Turns
 from airflow_deferral_provider._triggerer.shared_source import OTHER_CONNECTION, SharedSource
 from airflow_deferral_provider.sources import Answer, Condition
 
 #: In a condition, it tells one wait from all others, so that the scheduler merges none.
 WAIT_KEY = "deferral_wait"
+#: And this says when its trigger must send an event, whatever the check is doing.
+LEAVE_KEY = "deferral_leave_by"
 
 
 class SourceOfEffects(SharedSource):
     """Its waits share a client and no check. It sends nothing to another server than their workers used."""
 
     _may_repeat = False
+    # No check is cut short, so a lane whose checks hang must not get every slot. And pokes of one DAG file
+    # cost less if they follow each other.
+    turns = Turns(share=0.8, length=5.0)
 
     def __init__(self, *arguments: Any, workers_digest: str | None) -> None:
         super().__init__(*arguments)

@@ -81,15 +81,15 @@ class TriggerLoop:
         interval = plan.poke_interval if plan.backoff_since is None else self._interval
         condition, client = owner.condition, (source, owner.condition, owner.request_timeout)
         make: Callable[[], SharedSource] = partial(SharedSource, *client)
-        if plan.trust == "final":
-            condition = {**condition, effects.WAIT_KEY: self._wait_id}
+        if plan.checks_once:
+            condition = {**condition, effects.WAIT_KEY: self._wait_id, effects.LEAVE_KEY: plan.recheck_at}
             make = partial(effects.SourceOfEffects, *client, workers_digest=owner.connection_digest)
         return Scheduler.current().watch(self._group_key(source), make, condition, interval, in_trouble)
 
     def _group_key(self, source: type[Source]) -> Hashable:
         owner = self._owner
         key = client_key(source, owner.condition, owner.request_timeout)
-        return (key, owner.connection_digest) if owner.plan.trust == "final" else key
+        return (key, owner.connection_digest) if owner.plan.checks_once else key
 
     def _shared(self, source: type[Source]) -> SharedSource | None:
         group = Scheduler.current().groups.get(self._group_key(source))

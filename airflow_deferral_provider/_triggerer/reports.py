@@ -17,7 +17,7 @@ from weakref import WeakKeyDictionary
 from airflow_deferral_provider._airflow.sdk import Logged
 from airflow_deferral_provider._airflow.triggerer import host_name
 from airflow_deferral_provider._checks.rates import RateLimit, turn_to_write
-from airflow_deferral_provider._checks.threads import Threads
+from airflow_deferral_provider._checks.threads import asking_airflow
 from airflow_deferral_provider._contract import reporting
 from airflow_deferral_provider._contract.records import Notice
 from airflow_deferral_provider._contract.status import Status
@@ -110,10 +110,7 @@ class Reports:
 
     async def _record(self, update: Status) -> None:
         if update.id and self._trigger.task_instance:  # a worker of 0.1.0 kept no record to bring up to date
-            thread = Threads()
-            call = await thread.start(self._write_record, [update], asks_airflow=True)
-            call.add_done_callback(lambda _: thread.shutdown())
-            await asyncio.wait([call])  # which, if it is cancelled, leaves the call alone
+            await asking_airflow(self._write_record, update)
 
     def _write_record(self, update: Status) -> None:
         ti = self._trigger.task_instance

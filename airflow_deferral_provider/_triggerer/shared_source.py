@@ -27,7 +27,7 @@ from airflow_deferral_provider._contract.answer import Fault
 from airflow_deferral_provider._triggerer.client import Client
 from airflow_deferral_provider._triggerer.listener import Listener
 from airflow_deferral_provider._triggerer.metrics import Metrics
-from airflow_deferral_provider._triggerer.scheduler import Load, Topics
+from airflow_deferral_provider._triggerer.scheduler import Load, Topics, Turns
 from airflow_deferral_provider.sources import Answer, Condition, PassingFault, Source
 
 #: After this share of its lifetime, a client that is in use gets a successor, so that no check has to wait.
@@ -62,6 +62,8 @@ class SharedSource:
 
     #: Whether a check is done again if it is suddenly slow, or if its client turns out to be outdated.
     _may_repeat = True
+
+    turns = Turns()
 
     #: In place of the source's ``check_many``.
     _ask: Ask | None = None

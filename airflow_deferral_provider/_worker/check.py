@@ -51,7 +51,7 @@ class Check(NamedTuple):
     #: Whether a poke may change something, so that what it has found cannot be read again.
     has_effect: Callable[[], bool]
     #: The sensor's method at which a deferred task goes on.
-    resume_at: str
+    resume_at: str = "execute_complete"
     #: Is told the context and when the try began.
     read_context: Callable[[Any, datetime], None] = lambda context, started_at: None
     #: The attributes that keep their first values for the whole try.
@@ -59,6 +59,8 @@ class Check(NamedTuple):
     job: Job | None = None
     request_timeout: float | None = None
     on_late: Sequence[Callable[..., Any]] = ()
+    #: Whether a poke that runs a program may do so on any machine.
+    may_run_programs: bool = True
 
 
 class Try:

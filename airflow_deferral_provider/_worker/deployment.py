@@ -7,7 +7,7 @@ import uuid
 from contextvars import ContextVar
 from typing import Any
 
-from airflow_deferral_provider._airflow import dag_files, private, task_context, worker
+from airflow_deferral_provider._airflow import dag_files, private, task_context, worker, xcoms
 from airflow_deferral_provider._airflow.sdk import Logged
 from airflow_deferral_provider._checks.faults import safe_error
 from airflow_deferral_provider._checks.poke_request import PokeRequest
@@ -15,6 +15,7 @@ from airflow_deferral_provider._checks.secrets import can_store
 from airflow_deferral_provider._contract.records import Trouble
 from airflow_deferral_provider._contract.status import Status
 from airflow_deferral_provider._status import store
+from airflow_deferral_provider._traces.snapshot import Place, Snapshot
 from airflow_deferral_provider._triggerer.helpers.source import HelperSource
 from airflow_deferral_provider._worker.check import InTriggerer
 
@@ -27,6 +28,17 @@ class Deployment:
 
     def write_status(self, ti: Any, record: Status, task: Logged) -> None:
         store.write(ti, store.STATUS_KEY, record, task)
+
+    def delete_xcom(self, ti: Any, key: str) -> None:
+        xcoms.delete(ti, key)
+
+    def is_outside_the_wait(self, value: Any) -> bool:
+        """Whether something that a poke can reach belongs to the world that it looks at."""
+        return False
+
+    def places_that_may_move(self, parsed: Snapshot) -> set[Place]:
+        """Those to which another process, with a parse of its own, may give other values."""
+        return parsed.read_by_the_poke
 
     def ask_for_a_helper(
         self, context: Any, passed_on: dict[str, Any], timeout: float

@@ -18,7 +18,10 @@ from airflow_deferral_provider._worker.deployment import deployment
 from airflow_deferral_provider.triggers.conditions import source_path, trigger_for
 
 #: The part of a try's state that a helper gets.
-_FOR_A_HELPER = ("started_at", "deadline", "arguments", "started_work")
+_FOR_A_HELPER = (
+    *("started_at", "deadline", "arguments", "started_work", "seen", "effect_key"),
+    *("pins_of_the_parse", "pins_of_changes", "pushed"),
+)
 
 
 class Handover(NamedTuple):
@@ -31,7 +34,7 @@ def arrange_watch(current: Try, result: Result) -> tuple[Poke, InTriggerer | Tro
     """
     Returns the poke with the trust that a trigger gets, and what that trigger is to run, or why none can.
 
-    For a check that has an effect, it adds to the try's state the key that seals the trigger's answer.
+    Where a check must not be repeated, it adds to the try's state the key that seals the trigger's answer.
     """
     poke, meanwhile = result
     if current.check.has_effect():
@@ -39,10 +42,11 @@ def arrange_watch(current: Try, result: Result) -> tuple[Poke, InTriggerer | Tro
         if poke.trust != "counts" or current.rules.quiet_period:
             return poke._replace(trust="confirm"), troubles.UNREPEATABLE
         poke = poke._replace(trust="final")
+    if poke.trust in ("final", "earned"):
         current.state = current.state._replace(effect_key=current.state.effect_key or sealing.new_key())
     if isinstance(meanwhile, InHelper):
         passed_on = {name: getattr(current.state, name) for name in _FOR_A_HELPER}
-        passed_on["silenced"] = poke.silenced
+        passed_on |= {"silenced": poke.silenced, "awaited": current.rules.awaited}
         return poke, deployment.get().ask_for_a_helper(current.context, passed_on, _request_timeout(current))
     return poke, meanwhile
 

@@ -19,14 +19,16 @@ from airflow_deferral_provider._contract.records import (
     Reschedule,
     Skip,
     Sleep,
+    Stay,
     Succeed,
     Trouble,
 )
 from airflow_deferral_provider._contract.states import Situation
-from airflow_deferral_provider._worker import handover, lateness, memory
+from airflow_deferral_provider._worker import handover, helpers_poke, lateness, memory
 from airflow_deferral_provider._worker.check import Result, Try
 from airflow_deferral_provider._worker.deployment import deployment
 from airflow_deferral_provider._worker.handover import Handover
+from airflow_deferral_provider._worker.own_code import OwnCode
 from airflow_deferral_provider._worker.status import StatusWriter
 from airflow_deferral_provider.sources import LastingFault, PassingFault
 
@@ -42,8 +44,11 @@ _ERRORS: dict[str, type[BaseException]] = {
 class WorkerRun:
     """``begin`` and ``resume`` return the task's result, or raise to tell Airflow how the run ends."""
 
-    def __init__(self, current: Try) -> None:
+    def __init__(self, current: Try, own_code: OwnCode) -> None:
         self._try = current
+        self._own_code = own_code
+        #: The last reason for not deferring that has been logged.
+        self._told: Stay | None = None
         self._job = current.check.job
         self._status = StatusWriter(current)
 
@@ -66,8 +71,9 @@ class WorkerRun:
 
     def _begin(self) -> Ending | Handover:
         current = self._try
-        is_rescheduled = current.rules.mode == "reschedule"
-        current.start((first_poke_time(current.context) if is_rescheduled else None) or current.now())
+        # It may have been rescheduled until deferring was turned on.
+        may_have_begun = current.check.task.reschedule and current.rules.mode != "poke"
+        current.start((first_poke_time(current.context) if may_have_begun else None) or current.now())
         self._log([reporting.opening(current.rules, current.state)])
         return self._wait(None)
 
@@ -75,6 +81,7 @@ class WorkerRun:
         current = self._try
         if state := memory.load(current.ti):
             current.go_on_from(state)
+            self._own_code.restore_changes(state)
         elif self._job:
             return Fail("final", "This try's XComs were deleted, so its job is unknown and may be running.")
         else:
@@ -88,9 +95,11 @@ class WorkerRun:
         return ending or self._wait(event)
 
     def _wait(self, event: Event | None) -> Ending | Handover:
-        current = self._try
+        current, news, disputed = self._try, event, None
         while not (ending := worker.before_poke(current.rules, current.state, current.now())):
-            result = current.check.poke(current)
+            result, news = helpers_poke.poke_after(news, current, self._own_code), None
+            disputed = disputed or result.poke.disputed  # it stands until the task defers
+            result = result._replace(poke=result.poke._replace(disputed=disputed))
             current.refresh_rules()  # the poke may have changed its poke_interval
             if step := self._take_in(event, result) or self._pause(event, result):
                 return step
@@ -111,7 +120,7 @@ class WorkerRun:
     def _pause(self, event: Event | None, result: Result) -> Handover | None:
         """Returns None once it has slept."""
         current, poke, watch, triggerer_alive = self._try, result.poke, None, True
-        if current.rules.mode == "deferred":  # each of these costs a request
+        if current.rules.mode == "deferred" and not poke.stay:  # each of these costs a request
             poke, watch = handover.arrange_watch(current, result)
             triggerer_alive = deployment.get().triggerer_may_be_alive()
         obstacle = watch if isinstance(watch, Trouble) else None
@@ -120,7 +129,10 @@ class WorkerRun:
         )
         current.state, step, notices = pause.choose(situation)
         self._log(notices)
-        self._status.waiting(poke.fault, step.trouble if isinstance(step, Defer) else None)
+        if (stay := poke.stay or current.rules.stay) and stay != self._told:
+            self._told, mode = stay, "poke" if poke.stay else current.rules.mode
+            self._log([Notice("info", stay.in_words(mode))])
+        self._status.waiting(poke.fault, step.trouble if isinstance(step, Defer) else None, poke.stay)
         match step:
             case Sleep(until):
                 current.environment.clock.sleep_until(until)

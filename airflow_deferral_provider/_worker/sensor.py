@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from datetime import timedelta
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from airflow_deferral_provider._airflow.masker import masked
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from airflow_deferral_provider._airflow.sdk import BaseSensorOperator as _Sensor
     from airflow_deferral_provider._contract.records import Rules
     from airflow_deferral_provider._worker.check import Try
+    from airflow_deferral_provider._worker.own_code import OwnCode
     from airflow_deferral_provider._worker.run import WorkerRun
 else:
     _Sensor = object  # it is mixed into a sensor, in front of Airflow's classes
@@ -29,6 +31,35 @@ class ManagedSensor(_Sensor):
     #: Set by ``deferrable()``. Our own sensors go by it if they are not given ``deferrable``.
     _defers_by_default = False
 
+    __own_code: OwnCode | None = None
+
+    @property
+    def _asks_to_defer(self) -> bool:
+        return True
+
+    def _do_render_template_fields(
+        self, parent: Any, template_fields: Any, context: Any, *args: Any, **kwargs: Any
+    ) -> None:
+        """Mapped or not, a task gets here once in each run, before Airflow calls any of its hooks."""
+        render = partial(
+            super()._do_render_template_fields, parent, template_fields, context, *args, **kwargs
+        )
+        if parent is self and not self.__has_own_code and (self._asks_to_defer or _is_resuming(context)):
+            self._deferral_own_code(context, render)
+        else:
+            render()
+
+    @property
+    def __has_own_code(self) -> bool:
+        return self.__own_code is not None and self.__own_code.sensor is self  # and not a copy's
+
+    def _deferral_own_code(self, context: Any, render: Callable[[], None] = lambda: None) -> OwnCode:
+        from airflow_deferral_provider._worker.own_code import OwnCode
+
+        if self.__own_code is None or not self.__has_own_code:
+            self.__own_code = OwnCode(self, context, render)
+        return self.__own_code
+
     def _deferral_try(self, context: Any) -> Try:
         """A new ``Try``, with this sensor's ``Check``."""
         raise NotImplementedError
@@ -36,7 +67,8 @@ class ManagedSensor(_Sensor):
     def _deferral_run(self, context: Any) -> WorkerRun:
         from airflow_deferral_provider._worker.run import WorkerRun
 
-        return WorkerRun(self._deferral_try(context))
+        own_code = self._deferral_own_code(context)
+        return WorkerRun(self._deferral_try(context), own_code)
 
     def _common_rules(self, **more: Any) -> Rules:
         from airflow_deferral_provider._contract.records import Rules
@@ -66,6 +98,12 @@ class ManagedSensor(_Sensor):
     def _late_callbacks(self) -> list[Any]:
         given = self.on_late_callback or []
         return list(given) if isinstance(given, list | tuple) else [given]
+
+
+def _is_resuming(context: Any) -> bool:
+    from airflow_deferral_provider._airflow.sensors import resume_method
+
+    return resume_method(context.get("ti")) is not None
 
 
 def failure_as_event(given: dict[str, Any]) -> dict[str, Any]:

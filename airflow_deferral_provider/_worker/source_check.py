@@ -87,7 +87,7 @@ class SourceCheck(NamedTuple):
                 error.args = (f"While waiting for {rules.awaited}: {error}",)
             poke, returned = _with_error(Poke(answer, seen=seen), error), False
         if hook is not None:
-            return Result(poke._replace(trust="repeat"), InHelper()), returned
+            return Result(poke._replace(trust="earned"), InHelper()), returned
         # A team's connection may differ from the triggerer's in its secrets alone, which no digest covers.
         needs_a_worker = judge or sdk.conf.getboolean("core", "multi_team", fallback=False)
         poke = poke._replace(trust="confirm" if needs_a_worker else "counts")
@@ -104,7 +104,7 @@ def poke_of_a_subclass(own_poke: Callable[[Any], Any], current: Try) -> Result:
         poke = _with_error(current.last_poke, error)
     if current.check.job and not current.state.started_work:
         return Result(_explained(poke), troubles.NOTHING_TO_WATCH)  # only a worker may start the job
-    return Result(_explained(poke)._replace(trust="repeat"), InHelper())
+    return Result(_explained(poke)._replace(trust="earned"), InHelper())
 
 
 def _get_ready(current: Try, context: Any) -> Exception | None:

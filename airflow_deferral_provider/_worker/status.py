@@ -6,7 +6,7 @@ import uuid
 
 from airflow_deferral_provider._contract import worker
 from airflow_deferral_provider._contract.answer import Fault
-from airflow_deferral_provider._contract.records import Trouble
+from airflow_deferral_provider._contract.records import Stay, Trouble
 from airflow_deferral_provider._contract.status import Status
 from airflow_deferral_provider._worker.check import Try
 from airflow_deferral_provider._worker.deployment import deployment
@@ -21,8 +21,11 @@ class StatusWriter:
         #: That of the last record.
         self.id: str | None = None
 
-    def waiting(self, fault: Fault | None, trouble: Trouble | None) -> None:
-        status = self._status()
+    def waiting(self, fault: Fault | None, trouble: Trouble | None, stay: Stay | None) -> None:
+        """``stay`` is why the last poke keeps the task in its slot."""
+        status = self._status()._replace(mode="poke") if stay else self._status()
+        if stay := stay or self._current.rules.stay:
+            status = status._replace(stays=stay.reason, cure=stay.cure)
         self._write(status._replace(cause=trouble.cause, cure=trouble.cure) if trouble else status, fault)
 
     def succeeded(self) -> None:

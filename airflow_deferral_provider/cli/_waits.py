@@ -70,11 +70,12 @@ def _row(wait: Wait) -> list[object]:
     answer = wait.answered_at and f"{wait.answer or 'not yet'} (since {spell_time(round(wait.answered_at))})"
     outage = wait.outage_since and f"No answer since {spell_time(round(wait.outage_since))}: {wait.error}"
     trouble = wait.trouble and f"{wait.trouble}. {wait.cure}"
+    stay = wait.stays and f"It does not defer, because {wait.stays}. {wait.cure}"
     return [
         f"{wait.dag_id}.{wait.task_id}{index}\n{wait.run_id}",
         Text(printable(state), "bold red" if wait.needs_attention else ""),
         wait.subject,
-        "\n".join(str(line) for line in (answer, outage, trouble) if line),
+        "\n".join(str(line) for line in (answer, outage, trouble, stay) if line),
         *(spell_time(round(moment)) if moment else "" for moment in (wait.since, wait.deadline)),
     ]
 

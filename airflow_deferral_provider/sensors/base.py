@@ -155,7 +155,7 @@ class BaseDeferrableSensor(ManagedSensor, BaseSensorOperator):
     def execute(self, context: Context) -> Any:
         from airflow_deferral_provider._adoption import classifier
 
-        mode, obstacle, _ = classifier.of_ours(self)
+        mode, obstacle, *_ = classifier.of_ours(self)
         if self.deferrable and obstacle == classifier.OVERRIDES_EXECUTE:
             self.log.warning(
                 "%s overrides execute, whose remainder a deferral would skip, so it waits in %s mode. "
@@ -189,7 +189,12 @@ class BaseDeferrableSensor(ManagedSensor, BaseSensorOperator):
         from airflow_deferral_provider._worker.run import WorkerRun
 
         if self._has_a_job:
-            WorkerRun(self._current_try(current_context())).kill()
+            context = current_context()
+            WorkerRun(self._current_try(context), self._deferral_own_code(context)).kill()
+
+    @property
+    def _asks_to_defer(self) -> bool:
+        return self.deferrable
 
     def _on_success(self, result: Any) -> Any:
         return result
@@ -240,7 +245,6 @@ class BaseDeferrableSensor(ManagedSensor, BaseSensorOperator):
             describe=lambda: description_of(self.describe) or self.task_id,
             poke=partial(poke_of_a_subclass, self.poke) if has_own_poke else source.poke,
             has_effect=source.has_effect,
-            resume_at="execute_complete",
             read_context=self.read_context,
             pinned=(*self.template_fields, *self.pinned_fields),
             job=job if self._has_a_job else None,
@@ -280,8 +284,10 @@ class BaseDeferrableSensor(ManagedSensor, BaseSensorOperator):
     def _deferral_rules(self) -> Rules:
         from airflow_deferral_provider._adoption import classifier
 
+        mode = classifier.of_ours(self).mode
         return self._common_rules(
-            mode=classifier.of_ours(self).mode,
+            mode=mode,
+            stay=None if mode == "deferred" else classifier.why_it_was_left(self),
             execution_timeout=self.execution_timeout.total_seconds() if self.execution_timeout else None,
             silent_fail=self.silent_fail,
             never_fail=self.never_fail,

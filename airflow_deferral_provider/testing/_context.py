@@ -20,6 +20,7 @@ class TaskInstance:
     try_number = 1
     max_tries = 0
     run_id = _NAME
+    next_method: str | None = None
 
     def __init__(self, task: Any, start_date: datetime, map_index: int, results: dict[str, Any]) -> None:
         self.dag_id: str = task.dag_id if task.has_dag() else _NAME

@@ -11,29 +11,19 @@ import ast
 import copy
 import inspect
 import itertools
-import sys
 import traceback
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
-from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
+from types import CellType, FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 from unittest.mock import NonCallableMock
 
 from airflow_deferral_provider._adoption import classifier
-
-_NEVER_USERS = {"airflow", "airflow_deferral_provider", *sys.stdlib_module_names}
-#: The attributes in which each kind of wrapper keeps what it wraps.
-_WRAPPERS: dict[type, tuple[str, ...]] = {
-    MethodType: ("__func__", "__self__"),
-    staticmethod: ("__func__",),
-    classmethod: ("__func__",),
-    property: ("fget",),
-    cached_property: ("func",),
-    partial: ("func", "args", "keywords"),
-}
+from airflow_deferral_provider._traces.marks import fill
+from airflow_deferral_provider._traces.snapshot import WRAPPERS, is_users, package_of
 
 
 class Caller(NamedTuple):
@@ -50,6 +40,14 @@ class Caller(NamedTuple):
         # pytest keeps each part of an assert statement under a name such as "@py_assert1".
         held = [value for name, value in variables if name.isidentifier()]
         return cls({frame.f_code.co_filename for frame in frames}, {id(value): value for value in held})
+
+    def has(self, value: Any) -> bool:
+        """Whether it is one of the test's own objects, functions or modules."""
+        if inspect.isfunction(value):
+            return self.has_file(value.__code__.co_filename)
+        if inspect.ismodule(value):
+            return self.has_file(getattr(value, "__file__", None) or "")
+        return id(value) in self.objects
 
     def has_file(self, file: str) -> bool:
         return file in self.files or Path(file).name == "conftest.py"
@@ -75,7 +73,7 @@ class _Memory:
         self._modules: set[int] = set()
         own_code = [*type(sensor).__mro__, *filter(inspect.isfunction, vars(sensor).values())]
         #: These are the user's even if they are installed.
-        self._packages = {_package_of(each.__module__) for each in own_code}
+        self._packages = {package_of(each.__module__) for each in own_code}
 
     def note_all(self) -> None:
         seen: dict[int, Any] = {}
@@ -97,8 +95,8 @@ class _Memory:
             return items
         if issubclass(kind, tuple | frozenset):
             return value  # type: ignore[no-any-return]
-        if kind in _WRAPPERS:
-            return [getattr(value, name) for name in _WRAPPERS[kind]]
+        if kind in WRAPPERS:
+            return [getattr(value, name) for name in WRAPPERS[kind]]
         if kind is CellType:
             return self._note_attributes(value, partial(_values_of, value, ["cell_contents"]))
         if kind is FunctionType:
@@ -159,14 +157,7 @@ class _Memory:
         return before.values()
 
     def _is_users(self, module: str | None, file: str | None = None) -> bool:
-        if (package := _package_of(module)) in _NEVER_USERS:
-            return False
-        file = file or getattr(sys.modules.get(module or ""), "__file__", None) or ""
-        return package in self._packages or not {"site-packages", "dist-packages"} & set(Path(file).parts)
-
-
-def _package_of(module: str | None) -> str:
-    return (module or "").partition(".")[0]
+        return is_users(module, file, self._packages)
 
 
 def _is_slot(attribute: Any) -> bool:
@@ -201,4 +192,4 @@ def _kept(value: Any) -> Any:
 def _refill(container: Any, items: list[Any]) -> None:
     if list(map(id, container)) != list(map(id, items)):
         container.clear()
-        (container.update if isinstance(container, set) else container.extend)(items)
+        fill(container, items)

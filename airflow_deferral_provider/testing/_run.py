@@ -14,15 +14,17 @@ from weakref import WeakValueDictionary
 
 from airflow.triggers.base import BaseTrigger
 
-from airflow_deferral_provider._airflow import mapping, sdk
+from airflow_deferral_provider._airflow import mapping, sdk, xcoms
 from airflow_deferral_provider._airflow.sdk import Logged
 from airflow_deferral_provider._airflow.worker import call_execute
 from airflow_deferral_provider._checks.environment import Clock, Environment, environment
 from airflow_deferral_provider._checks.faults import Reported
+from airflow_deferral_provider._checks.poke_request import AGREED_KEY
 from airflow_deferral_provider._checks.settings import Settings
 from airflow_deferral_provider._contract import status
 from airflow_deferral_provider._contract.answer import Fault
-from airflow_deferral_provider._helpers.poke import answer_of
+from airflow_deferral_provider._helpers.poke import Poker
+from airflow_deferral_provider._traces.snapshot import SENSOR, Place, Snapshot
 from airflow_deferral_provider._worker.check import InTriggerer
 from airflow_deferral_provider._worker.deployment import Deployment, deployment
 from airflow_deferral_provider.sources import Answer, Condition, LastingFault, Source
@@ -126,6 +128,7 @@ class SensorRun:
     def start(self) -> SensorRun:
         """Run on a worker from the top: the first run, or a rescheduled one."""
         self.xcoms.clear()
+        self.ti.next_method = None
         return self._on_worker(call_execute)
 
     def trigger(self) -> BaseTrigger:
@@ -159,11 +162,13 @@ class SensorRun:
     def resume(self, event: Any) -> SensorRun:
         """Run on a worker with a trigger's event."""
         method, arguments = self.pause.method_name, {**(self.pause.kwargs or {}), "event": event}
+        self.ti.next_method = method
         return self._on_worker(lambda task, context: task.resume_execution(method, arguments, context))
 
     def resume_without_event(self, error: str = "Trigger timeout", traceback: str = "") -> SensorRun:
         """Run on a worker as after "Trigger timeout", or after "Trigger failure" with its traceback."""
         given = {"error": error, "traceback": traceback.splitlines(keepends=True)}
+        self.ti.next_method = "__fail__"
         return self._on_worker(lambda task, context: task.resume_execution("__fail__", given, context))
 
     def finish(self) -> SensorRun:
@@ -190,8 +195,12 @@ class SensorRun:
         return context
 
     def _poke_as_a_helper(self, passed_on: dict[str, Any]) -> Answer | Fault:
-        with self._as_a_task(copy.deepcopy(self.ti)) as (task, context):  # only what a worker pushes is kept
-            return self._in_its_environment().run(answer_of, task, context, passed_on)
+        (ti := copy.deepcopy(self.ti)).next_method = None
+        with self._as_a_task(ti) as (task, context):
+            outcome = self._in_its_environment().run(Poker(task, context, passed_on).answer)
+        if isinstance(outcome, Answer) and outcome.state == "not_yet":
+            xcoms.push(self.ti, AGREED_KEY, {"agreed": True})
+        return outcome
 
     @contextmanager
     def _as_a_task(self, ti: TaskInstance) -> Iterator[tuple[Any, Any]]:
@@ -200,7 +209,7 @@ class SensorRun:
             context: Any = usual_context(task, ti, self._logical_date) | self.context
             context |= {"ti": ti, "task_instance": ti, "task": task}
             with sdk.set_current_context(context):
-                mapping.render(task, context, self._item or {}, ti.result_of)
+                self._in_its_environment().run(mapping.render, task, context, self._item or {}, ti.result_of)
                 yield task, context
 
     def _on_worker(self, run: Callable[[Any, Any], Any]) -> SensorRun:
@@ -239,6 +248,16 @@ class _InThisProcess(Deployment):
 
     def write_status(self, ti: Any, record: status.Status, task: Logged) -> None:
         self._run.status = stored("the status", status.dump(record))
+
+    def delete_xcom(self, ti: Any, key: str) -> None:
+        self._run.xcoms.pop(key, None)
+
+    def is_outside_the_wait(self, value: Any) -> bool:
+        return self._run._caller.has(value)  # noqa: SLF001
+
+    def places_that_may_move(self, parsed: Snapshot) -> set[Place]:
+        """No file is parsed again here, so only templates can. What the test changes elsewhere must hold."""
+        return {place for place in parsed.read_by_the_poke if place[0] == SENSOR}
 
     def ask_for_a_helper(self, context: Any, passed_on: dict[str, Any], timeout: float) -> InTriggerer:
         """A test's patches and breakpoints would not reach a helper process."""

@@ -17,6 +17,7 @@ from airflow_deferral_provider._backends.object_storage import ObjectStorageSour
 from airflow_deferral_provider._backends.redis import RedisSource
 from airflow_deferral_provider._backends.s3 import S3Source
 from airflow_deferral_provider._checks.blocking import find_source
+from airflow_deferral_provider._checks.rates import turn_to_write
 from airflow_deferral_provider._checks.threads import off_the_loop
 from airflow_deferral_provider._contract import events
 from airflow_deferral_provider._triggerer.helpers.source import HelperSource, first_seen
@@ -79,20 +80,29 @@ class SqlTrigger(ConditionTrigger):
 
 
 class PokeTrigger(ConditionTrigger):
-    """Has a helper process call a sensor's own ``poke()``, until that says that a worker should."""
+    """Has a helper process call a sensor's own ``poke()``, until that is true or a worker should."""
 
     source = HelperSource
 
+    def run(self) -> AsyncIterator[TriggerEvent]:
+        # One that 0.2.0 stored has no key with which to send back what a poke has taken.
+        return super().run() if self.plan.trust == "earned" else _wake_at_once()
+
     async def find_source(self) -> type[Source]:
-        first_seen(self.condition["id"])  # now, so that one parse serves all waits that are in line by then
+        first_seen(self.condition["id"])  # now, so that one look-up serves all waits that are in line by then
         return self.source
 
 
 class CheckTrigger(ConditionTrigger):
     """Only 0.1.0 stored this. It wakes its task, which then defers to a helper."""
 
-    async def run(self) -> AsyncIterator[TriggerEvent]:
-        yield TriggerEvent(events.dump(events.Recheck(), mask=str))
+    def run(self) -> AsyncIterator[TriggerEvent]:
+        return _wake_at_once()
+
+
+async def _wake_at_once() -> AsyncIterator[TriggerEvent]:
+    await turn_to_write()
+    yield TriggerEvent(events.dump(events.Recheck(), mask=str))
 
 
 class SourceTrigger(ConditionTrigger):

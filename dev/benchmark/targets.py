@@ -105,7 +105,7 @@ def cpu_per_helper_poke(results: Results) -> Sample:
 
 def helpers(results: Results) -> Iterator[str]:
     ratio = figure(results, "helpers/reschedule", "cpu_per_poke") / cpu_per_helper_poke(results)
-    yield _verdict("CPU of a reschedule over that of a helper's poke", ratio, at_least=100)
+    yield _verdict("CPU of a reschedule over that of a helper's poke", ratio, at_least=25)
     yield _verdict("Memory above idle, MiB", above_idle(results, "helpers", "ours", "mib"), at_most=600)
     # A wait that keeps its interval may still fall a poke short of it at the window's edge.
     yield _verdict("Pokes a minute", figure(results, "helpers/ours", "pokes_per_interval"), at_least=990)

@@ -7,7 +7,7 @@ from typing import Any
 
 from airflow.triggers.base import BaseTrigger
 
-from dev.harness.contexts import as_a_worker_takes_it_down
+from dev.harness.contexts import PASSED_ON, as_a_worker_takes_it_down
 
 from .idle import IdleTrigger
 from .scenarios import EXTERNAL_DATE, EXTERNAL_INTERVAL, HELPER_TASKS, INTERVAL, UPSTREAM_TASKS, target
@@ -116,10 +116,10 @@ def _in_a_helper(index: int) -> BaseTrigger:
     dag, task = divmod(index, HELPER_TASKS)
     context = json.dumps(as_a_worker_takes_it_down(f"exports_{dag}", f"wait_{task}", EXTERNAL_DATE))
     request = PokeRequest(
-        str(index), "dags-folder", None, f"exports_{dag}.py", context, '{"silenced": null}', 60
+        str(index), "dags-folder", None, f"exports_{dag}.py", context, json.dumps(PASSED_ON), 60
     )
     return PokeTrigger(
-        condition=request._asdict(), poke_interval=EXTERNAL_INTERVAL, trust="repeat", recheck_at=NEVER
+        condition=request._asdict(), poke_interval=EXTERNAL_INTERVAL, trust="earned", recheck_at=NEVER
     )
 
 

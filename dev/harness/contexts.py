@@ -16,3 +16,7 @@ def as_a_worker_takes_it_down(dag_id: str, task_id: str, logical_date: datetime)
         "run": {"dag_run": run | {"state": "running", "consumed_asset_events": []}, "max_tries": 0},
         "start_date": day,
     }
+
+
+#: What a worker passes on to a helper for a sensor that has no arguments.
+PASSED_ON = {"started_at": 0, "deadline": 2**40, "arguments": {}, "awaited": "", "effect_key": "k" * 43 + "="}

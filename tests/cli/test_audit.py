@@ -494,7 +494,7 @@ def test_under_adoption_only_what_still_holds_a_slot_is_reported(found, configur
     configure(adopt_sensors="*")
     messages = {each["task"]: each["message"] for each in found(UNABLE)}
     assert messages.keys() == {"SqsSensor", "Looping"}
-    assert "adopting it has no effect" in messages["Looping"]
+    assert "stays in poke mode, because its execute() does not call super()" in messages["Looping"]
 
 
 SUBCLASS = """

@@ -24,12 +24,13 @@ class Try:
 
     def __init__(self, rules, obstacle=None, *, judged=False, in_a_helper=False):
         self.rules, self.now, self.judged = rules, START, judged
-        self.trust = "repeat" if in_a_helper else "confirm" if judged else "counts"
+        self.trust = "earned" if in_a_helper else "confirm" if judged else "counts"
         #: Why no trigger can be given this wait, for as long as it is set.
         self.obstacle = obstacle
         self.state = self._fresh_state()
         self.step = self.timeout = self.last_poke = None
         self.runs, self.notices = [], []
+        self.helper_has_agreed = False
 
     @property
     def has_ended(self):
@@ -44,7 +45,7 @@ class Try:
             self.state = self._fresh_state()
         step = self._note(worker.after_event(rules, self.state, event, now))
         if not (step := step or worker.before_poke(rules, self.state, now)):
-            self.last_poke = poke = self._poke(source(now), rules)._replace(trust=self.trust)
+            self.last_poke = poke = self._poke_after(event, source)._replace(trust=self.trust)
             step = self._note(worker.after_poke(rules, self.state, event, poke, now))
         if not step:
             situation = Situation(rules, self.state, event, poke, now, self.obstacle, triggerer_alive)
@@ -63,7 +64,7 @@ class Try:
         if self.step.state is State.ON_A_TIMER:
             self.now = plan.recheck_at
             return None
-        event = self._run_trigger(plan, self._in_a_helper(source) if self.trust == "repeat" else source)
+        event = self._run_trigger(plan, self._in_a_helper(source) if self.trust == "earned" else source)
         self.now = max(self.now, plan.not_before)
         return events.parse(json.loads(json.dumps(events.dump(event, mask=lambda value: value))))
 
@@ -88,15 +89,29 @@ class Try:
         return trigger.recheck(watch)
 
     def _in_a_helper(self, source):
-        """It runs the worker's whole poke, judge included, and says only whether that was true."""
+        """It runs the worker's whole poke, judge included, and reports the result of one that is true."""
 
         def poke(now):
-            outcome = self._poke(source(now), self.rules._replace(quiet_period=0))
+            outcome = self._poke(source(now), self.rules)
             if outcome.fault:
                 return outcome.fault
-            return Answer.found(fingerprint=outcome.answer.fingerprint) if outcome.done else Answer.not_yet()
+            if outcome.done:
+                report = events.dump(events.Poked(json.dumps(outcome.value)), str)
+                return Answer.found(report, fingerprint=trigger.TRUE_POKE)
+            if outcome.seen != self.state.seen:
+                return Answer.found(events.dump(events.Recheck(seen=outcome.seen), str))
+            self.helper_has_agreed = True
+            return Answer.not_yet()
 
         return poke
+
+    def _poke_after(self, event, source):
+        if not isinstance(event, events.Poked):
+            return self._poke(source(self.now), self.rules)
+        if event.is_confirmed or self.helper_has_agreed:
+            return Poke(done=True, value=json.loads(event.report))
+        poke = self._poke(source(self.now), self.rules)
+        return poke if poke.done or poke.fault else poke._replace(disputed=event.report)
 
     def _poke(self, outcome, rules):
         if isinstance(outcome, Fault):

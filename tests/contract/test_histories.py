@@ -111,9 +111,10 @@ class Wait(RuleBasedStateMachine):
             assert isinstance(it.step, Succeed) == (trigger_found or it.last_poke.done)
 
     @invariant()
-    def a_helpers_word_alone_ends_nothing(self):
-        if self.it.trust == "repeat":
-            assert not any(isinstance(event, Found) for event in self.events)
+    def a_helper_that_has_never_agreed_with_a_worker_ends_nothing(self):
+        it = self.it
+        if it.trust == "earned" and isinstance(it.step, Succeed) and not it.helper_has_agreed:
+            assert it.last_poke.answer.state == "found"  # which only a worker's own poke has
 
     @invariant()
     def where_no_trigger_may_watch_workers_poke_and_the_log_says_why(self):
@@ -127,7 +128,7 @@ class Wait(RuleBasedStateMachine):
     @invariant()
     def a_helper_is_never_relied_on_for_long(self):
         it = self.it
-        if isinstance(it.step, Defer) and it.trust == "repeat":
+        if isinstance(it.step, Defer) and it.trust == "earned":
             interval = max(worker.interval(it.rules, it.state, it.now), pace.MAX_SAFETY_INTERVAL)
             assert it.step.plan.recheck_at <= it.now + interval
 

@@ -28,7 +28,7 @@ def wait_for_log(run, task_id, text, timeout=20):
 
 def helpers_of(airflow, name):
     return [
-        each for each in airflow.processes[name].tree() if "_helpers.fork_server" in " ".join(each.cmdline())
+        each for each in airflow.processes[name].tree() if "provider._helpers " in " ".join(each.cmdline())
     ]
 
 

@@ -17,7 +17,7 @@ from airflow_deferral_provider._checks import blocking
 from airflow_deferral_provider._checks.poke_request import PokeRequest
 from airflow_deferral_provider._triggerer.helpers import pool
 from airflow_deferral_provider._triggerer.helpers.source import HelperSource
-from dev.harness.contexts import as_a_worker_takes_it_down
+from dev.harness.contexts import PASSED_ON, as_a_worker_takes_it_down
 from tests.servers.triggers.test_stored import RELEASES, deferred_as_stored
 from tests.support import until
 
@@ -50,7 +50,7 @@ class Triggerer:
         """An answer or a fault."""
         context, passed_on = (
             json.dumps(as_a_worker_takes_it_down("d", task_id, DAY)),
-            json.dumps({"silenced": None}),
+            json.dumps(PASSED_ON),
         )
         request = PokeRequest("one", None, None, file, context, passed_on, timeout)
         [result] = await self._runner.check([request._asdict()])
@@ -62,7 +62,7 @@ def processes():
     found = []
     for process in psutil.Process().children(recursive=True):
         try:
-            found += [process] if "_helpers.fork_server" in " ".join(process.cmdline()) else []
+            found += [process] if "provider._helpers " in " ".join(process.cmdline()) else []
         except psutil.NoSuchProcess:
             continue
     return found

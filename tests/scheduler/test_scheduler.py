@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from airflow_deferral_provider._checks.rates import RateLimit
 from airflow_deferral_provider._checks.time_limit import TimeLimit
 from airflow_deferral_provider._contract.pace import MAX_FAULT_BACKOFF
-from airflow_deferral_provider._triggerer.scheduler import Scheduler
+from airflow_deferral_provider._triggerer.scheduler import Scheduler, Turns
 from airflow_deferral_provider._triggerer.scheduler.group import (
     COALESCE,
     HEARTBEAT,
@@ -114,6 +114,7 @@ class Backend:
 
     push_gap = 0.5
     restarts_checks = True
+    turns = Turns()
 
     def topic(self, condition):
         return condition["name"][:4]

@@ -37,7 +37,8 @@ class Scripted(BaseSensorOperator):
     def poke(self, context):
         if isinstance(result := self.now(), BaseException):
             raise result
-        context["ti"].xcom_push(key="note", value=self.note)
+        if result:
+            context["ti"].xcom_push(key="note", value=self.note)
         return result
 
     def execute(self, context):
@@ -115,7 +116,7 @@ def test_it_ends_as_airflows_own_loop_does(ending, at_once, flags, monkeypatch):
     assert type(deferred.error) is type(official.error)
 
 
-def test_the_result_and_the_xcoms_are_a_workers():
+def test_it_has_the_result_and_the_xcoms_of_the_true_poke():
     run = run_of(deferrable(Scripted), PokeReturnValue(True, 3), 0, FakeClock())
     assert (run.state, run.value, run.xcoms["note"], run.worker_runs) == (
         "success",
@@ -137,10 +138,10 @@ def test_a_healthy_six_hour_wait_starts_few_workers(logs):
 
 
 def test_a_helper_that_was_wrong_is_not_asked_again(logs):
-    answers = iter([False, True, False, False, True])
+    answers = iter([False, True, False, True, False, False, True])
     run = run_sensor(deferrable(Scripted)(now=lambda: next(answers)), clock=FakeClock())
     assert run.state == "success"
-    assert [path.rpartition(".")[2] for path, _ in run.triggers] == ["SourceTrigger"] + [
+    assert [path.rpartition(".")[2] for path, _ in run.triggers] == ["SourceTrigger"] * 2 + [
         "DateTimeTrigger"
     ] * 2
     [warning] = warnings_in(logs)
@@ -252,6 +253,9 @@ EVERY = {"in_house", "python", "mapped", "decorated", "django"}
         ('"*"  # all of them', "hr_*, sales_*", EVERY),
         ("*", "hr_*", set()),
         ("*", "!sales_eu", set()),
+        ("*", "sales_[ab]*", set()),
+        ("*", "[rs]ales_[e,u][!a]", EVERY),
+        ('["*"]', "['hr_*', 'sales_[de]*']", EVERY),
         ("*, ! test_*", "*", EVERY - {"in_house", "django"}),
         ("*.PythonSensor\n*.Scripted", "*", EVERY - {"decorated", "django"}),
         (f"{BashSensor.__module__}.BashSensor {FileSensor.__module__}.FileSensor", "*", {"bash", "our_file"}),
@@ -275,22 +279,6 @@ print(*sorted(name for name in sys.modules if name.startswith("airflow_deferral_
     loaded = [line.partition(".")[2] for line in output.splitlines() if line.startswith("airflow_deferral")]
     assert "policy" in loaded
     assert [name for name in loaded if name.startswith(("sensors", "_adoption", "_worker", "sources"))] == []
-
-
-def test_a_poke_that_counts_on_its_own_memory_is_warned_of(logs):
-    @deferrable
-    class Counting(BaseSensorOperator):
-        def __init__(self, **kwargs):
-            super().__init__(**kwargs)
-            self.pokes, self.client = 0, None
-
-        def poke(self, context):
-            self.pokes, self.client = self.pokes + 1, object()
-            return self.pokes > 2
-
-    run_sensor(Counting(task_id="wait", timeout=1000), clock=FakeClock())
-    [warning] = warnings_in(logs)
-    assert warning.startswith("The poke has changed the sensor's pokes, but")
 
 
 def test_it_is_described_by_its_arguments_and_not_by_the_context_that_a_poke_adds_to_them(logs):

@@ -14,6 +14,8 @@ from airflow_deferral_provider.sensors import CheckSensor, FileSensor, deferrabl
 from airflow_deferral_provider.testing import FakeClock, SensorRun, run_sensor
 
 ARGUMENTS = {"task_id": "wait", "timeout": 200, "soft_fail": True}
+#: Of a sensor whose second poke is true if it remembers the first.
+STATES = {"poke": "success", "reschedule": "skipped"}
 
 
 class Holding(BaseSensorOperator):
@@ -47,9 +49,10 @@ class Guarded:
         (itertools.count, next),
     ],
 )
-def test_a_poke_that_remembers_in_an_attribute_never_ends(held, is_done):
-    assert run_sensor(Holding(held=held(), is_done=is_done, poke_interval=0)).state == "success"
-    assert run_sensor(deferrable(Holding)(held=held(), is_done=is_done), clock=FakeClock()).state == "skipped"
+@pytest.mark.parametrize("mode", STATES)
+def test_what_a_poke_remembers_in_an_attribute_lasts_only_in_poke_mode(held, is_done, mode):
+    sensor = deferrable(Holding)(held=held(), is_done=is_done, mode=mode)
+    assert run_sensor(sensor, clock=FakeClock()).state == STATES[mode]
 
 
 DAG_FILE = """
@@ -59,7 +62,7 @@ from airflow_deferral_provider._airflow.sdk import DAG, BaseSensorOperator
 from airflow_deferral_provider.sensors import CheckSensor, deferrable
 from airflow_deferral_provider.sensors.adopted import deferrable_sensor
 
-ARGUMENTS = dict(task_id="wait", timeout=200, soft_fail=True)
+ARGUMENTS = dict(task_id="wait", timeout=200, soft_fail=True, mode={mode!r})
 SEEN, pokes, READY = collections.defaultdict(list), 0, False
 
 class Tracker:
@@ -111,9 +114,9 @@ def parse(tmp_path, monkeypatch):
         exec(compile(text, tmp_path / f"{name}.py", "exec"), vars(module))
         return vars(module)
 
-    def parse(body):
+    def parse(body, mode="poke"):
         load("plugin", PLUGIN)
-        return load("dag", DAG_FILE.format(body=textwrap.indent(body, " " * 8)))
+        return load("dag", DAG_FILE.format(body=textwrap.indent(body, " " * 8), mode=mode))
 
     return parse
 
@@ -136,11 +139,14 @@ def parse(tmp_path, monkeypatch):
         "InHouse.counted += 1; return InHouse.counted > 1",
     ],
 )
-def test_nor_does_one_that_remembers_anywhere_else_in_its_file(parse, dag, body):
+@pytest.mark.parametrize("mode", STATES)
+def test_so_does_what_it_remembers_anywhere_else_in_its_file(parse, dag, body, mode):
     poke = parse(body)["make"]()
     assert [poke(), poke()] == [False, True]
-    sensor = parse(body)[dag].get_task("wait")
-    assert run_sensor(sensor, clock=FakeClock()).state == "skipped"
+    sensor = parse(body, mode)[dag].get_task("wait")
+    run = run_sensor(sensor, clock=FakeClock())
+    assert run.state == STATES[mode]
+    assert mode == "reschedule" or not run.triggers
 
 
 def test_what_the_test_changes_in_the_file_stays(parse):
@@ -204,5 +210,5 @@ def test_an_object_keeps_its_identity():
 
 
 def test_the_sensor_that_the_test_holds_is_left_as_it_was():
-    sensor = deferrable(Holding)(held=[], is_done=second_time)
+    sensor = deferrable(Holding)(held=[], is_done=second_time, mode="reschedule")
     assert (SensorRun(sensor).start().state, sensor.held) == ("deferred", [])

@@ -55,7 +55,7 @@ def test_this_airflow_has_them_all():
 def test_doctor_names_each_that_is_gone(name, remove):
     list(private_names())  # so that no module is first imported while it is gone
     remove(name)
-    assert [finding.level for finding in private_names() if name in finding.message] == ["warning"]
+    assert {finding.level for finding in private_names() if name in finding.message} == {"warning"}
 
 
 @names_of("adoption")
@@ -63,7 +63,7 @@ def test_an_adopted_sensor_then_waits_as_it_did_before(name, remove, logs):
     remove(name)
     run = run_sensor(adopted(lambda: True))
     assert (run.state, run.triggers) == ("success", [])
-    assert f"waits in poke mode: this Airflow has no {name}" in "".join(logs.warnings)
+    assert f"poke mode, because this Airflow has no {name.partition(':')[0]}" in "".join(logs.at("INFO"))
 
 
 @names_of("adoption")
@@ -78,7 +78,10 @@ def test_so_does_one_that_was_deferred_before_the_upgrade(name, remove):
 @names_of("xcoms")
 def test_a_trys_state_then_goes_through_the_xcom_backend(name, remove):
     airflows_own = type("TaskInstance", (TaskInstance,), {"__module__": "airflow.somewhere"})
-    ti, state = airflows_own(adopted(bool), datetime.now(UTC), -1, {}), TryState(1.0, 2.0, answer_digests=[])
+    ti, state = (
+        airflows_own(adopted(bool), datetime.now(UTC), -1, {}),
+        TryState(1.0, 2.0, answer_digests=[], pins_of_the_parse=[]),
+    )
     remove(name)
     memory.save(ti, state)
     assert memory.load(ti) == state

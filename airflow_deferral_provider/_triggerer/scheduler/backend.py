@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
+from airflow_deferral_provider._triggerer.scheduler.lanes import Turns
 from airflow_deferral_provider._triggerer.scheduler.subscription import Outcome
 from airflow_deferral_provider._triggerer.scheduler.topics import Topics
 
@@ -25,6 +26,9 @@ class Backend(Protocol[OutcomeT_co]):
     @property
     def concurrency(self) -> int:
         """How many batches may be checked at once."""
+
+    @property
+    def turns(self) -> Turns: ...
 
     @property
     def restarts_checks(self) -> bool:

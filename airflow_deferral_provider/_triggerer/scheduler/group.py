@@ -114,7 +114,7 @@ class Group(Generic[OutcomeT]):
                 if self._topics and not listening:
                     listening = True
                     tasks.add(asyncio.create_task(self.backend.listen(self._topics)))
-                while turn := self._lanes.take(self.backend.concurrency):
+                while turn := self._lanes.take(self.backend.concurrency, self.backend.turns.share):
                     tasks.add(asyncio.create_task(self._check_in_turn(turn)))
         except BaseException as crash:
             for entry in self.entries.values():
@@ -173,13 +173,17 @@ class Group(Generic[OutcomeT]):
 
     async def _check_in_turn(self, turn: tuple[Lane, list[Entry[OutcomeT]]] | None) -> None:
         try:
+            began = self._now()
             while turn:
                 lane, batch = turn
                 if batch := [entry for entry in batch if entry.waits]:
                     self._lateness = max(self._lateness, self._now() - batch[0].fell_due)
                     await self._check(batch, lane)
-                self._lanes.done(lane)
-                turn = self._lanes.take(self.backend.concurrency)
+                may_go_on = self._now() < began + self.backend.turns.length
+                if not (may_go_on and (turn := self._lanes.go_on(lane))):
+                    self._lanes.done(lane)
+                    turn = self._lanes.take(self.backend.concurrency, self.backend.turns.share)
+                    began = self._now()
         except BaseException:
             self._alarm.set()  # the main task passes the crash on to the waits
             raise

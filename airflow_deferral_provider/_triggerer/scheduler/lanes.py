@@ -21,6 +21,13 @@ class Lane(NamedTuple):
     slow: bool
 
 
+class Turns(NamedTuple):
+    #: The share of the slots that one lane may have.
+    share: float = 1.0
+    #: Seconds for which a lane keeps a slot for its next batches.
+    length: float = 0.0
+
+
 class Lanes(Generic[T]):
     def __init__(self) -> None:
         #: By whether they are slow. Both levels are in order of turn, and hold nothing that is empty.
@@ -32,20 +39,30 @@ class Lanes(Generic[T]):
     def put(self, lane: Lane, batch: T) -> None:
         self._waiting.setdefault(lane.slow, {}).setdefault(lane, deque()).append(batch)
 
-    def take(self, slots: int) -> tuple[Lane, T] | None:
+    def take(self, slots: int, share: float = 1.0) -> tuple[Lane, T] | None:
         """The next batch, if one may start. Call ``done`` when it has ended."""
         slow, quick = self._running_of_kind[True], self._running_of_kind[False]
         kinds = [kind for kind in self._waiting if not kind or slow < max(slots - 1, 1)]
+        next_lanes = {kind: _least_busy(self._waiting[kind], self._running) for kind in kinds}
+        kinds = [
+            kind for kind in kinds if self._running.get(next_lanes[kind], 0) < max(int(share * slots), 1)
+        ]
         if slow + quick >= slots or not kinds:
             return None
-        lanes = self._waiting[kind := _least_busy(kinds, self._running_of_kind)]
-        batch = lanes[lane := _least_busy(lanes, self._running)].popleft()
+        lane = next_lanes[_least_busy(kinds, self._running_of_kind)]
+        self._running[lane] = self._running.get(lane, 0) + 1
+        self._running_of_kind[lane.slow] += 1
+        return self.go_on(lane)
+
+    def go_on(self, lane: Lane) -> tuple[Lane, T] | None:
+        """In place of ``done``: the lane's next batch, for the same slot, if it has one."""
+        if lane not in (lanes := self._waiting.get(lane.slow, {})):
+            return None
+        batch = lanes[lane].popleft()
         if not lanes[lane]:
             del lanes[lane]
         if not lanes:
-            del self._waiting[kind]
-        self._running[lane] = self._running.get(lane, 0) + 1
-        self._running_of_kind[kind] += 1
+            del self._waiting[lane.slow]
         return lane, batch
 
     def done(self, lane: Lane) -> None:

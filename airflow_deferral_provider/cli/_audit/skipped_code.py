@@ -7,6 +7,7 @@ import inspect
 from typing import Any
 
 from airflow_deferral_provider._adoption.classifier import is_ours
+from airflow_deferral_provider._adoption.execute import is_base_call
 from airflow_deferral_provider._airflow.operators import code_of
 from airflow_deferral_provider.cli._audit.load import Folder
 
@@ -35,16 +36,16 @@ def _first_line(function: ast.FunctionDef) -> int:
 def _goes_on(block: list[ast.stmt], later: list[ast.stmt]) -> bool:
     """``later`` is what runs after the block."""
     for position, statement in enumerate(block):
-        if not any(map(_is_base_call, ast.walk(statement))):
+        if not any(map(is_base_call, ast.walk(statement))):
             continue
         rest = [*block[position + 1 :], *later]
         if isinstance(statement, ast.If):
-            tests_result = any(map(_is_base_call, ast.walk(statement.test)))
+            tests_result = any(map(is_base_call, ast.walk(statement.test)))
             if tests_result or _goes_on(statement.body, rest) or _goes_on(statement.orelse, rest):
                 return True
         elif not isinstance(statement, ast.Return | ast.Expr | ast.Assign | ast.AnnAssign):
             return True  # a try, a with or a loop
-        elif not _is_base_call(statement.value) or (
+        elif not is_base_call(statement.value) or (
             not isinstance(statement, ast.Return) and _does_something(rest, statement)
         ):
             return True
@@ -59,15 +60,5 @@ def _does_something(rest: list[ast.stmt], call: ast.stmt) -> bool:
         if isinstance(statement, ast.Return):
             return statement.value is not None and ast.unparse(statement.value) not in results
         if not ast.unparse(statement).startswith(("self.log.", "log.", "logger.", "logging.", "print(")):
-            return True
-    return False
-
-
-def _is_base_call(node: ast.AST | None) -> bool:
-    """``super().execute(...)``, or ``Base.execute(self, ...)``."""
-    match node:
-        case ast.Call(func=ast.Attribute(value=ast.Call(func=ast.Name(id="super")), attr="execute")):
-            return True
-        case ast.Call(func=ast.Attribute(attr="execute"), args=[ast.Name(id="self"), *_]):
             return True
     return False

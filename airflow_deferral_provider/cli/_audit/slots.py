@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from airflow_deferral_provider._adoption.classes import SensorClass, path_of
-from airflow_deferral_provider._adoption.classifier import is_adopted, is_official, is_ours
+from airflow_deferral_provider._adoption.classifier import is_official, is_ours, why_its_code_stays
+from airflow_deferral_provider._adoption.declarations import what_the_author_declared
 from airflow_deferral_provider._airflow.dag_files import impersonated_user
 from airflow_deferral_provider._worker.deployment import impersonated
 from airflow_deferral_provider.cli._audit import skipped_code
@@ -56,8 +57,8 @@ def _starts(sensor: Any) -> str:
 def _in_vain(task: Task) -> str:
     asked = getattr(task.operator, "deferrable", task.dag.default_args.get("deferrable"))
     reason = task.obstacle
-    if is_adopted(task.operator):
-        return f" Wrapping or adopting it has no effect: {reason}."
+    if task.stay:
+        return f" It stays in {task.mode} mode, because {task.stay.reason}."
     return f" It ignores deferrable=True: {reason}." if asked and reason else ""
 
 
@@ -70,6 +71,8 @@ def _pass_the_argument(task: Task) -> str:
 
 def _cure(task: Task) -> str:
     operator = task.operator
+    if task.stay:
+        return task.stay.cure
     if not task.obstacle and not is_official(operator, *_WORSE_DEFERRED):
         return _pass_the_argument(task)
     for name in _REPLACED + _WORSE_DEFERRED:
@@ -85,12 +88,12 @@ def _cure(task: Task) -> str:
 def _way_in(task: Task) -> str:
     """For a sensor that cannot defer by itself."""
     cls = task.operator.__class__
-    facts = SensorClass.of(cls)
-    if reason := facts.why_it_must_not_defer:
-        return f"It cannot defer: {reason}. Give it a pool of its own, or rewrite its poke."
-    if facts.code.has_a_loop_of_its_own:
-        return "Move its check to poke(), call super().execute(context), and wrap its class in deferrable()."
-    if is_adopted(task.operator):
-        return "Remove its execution_timeout."
+    if stay := why_its_code_stays(task.operator, is_vouched_for=True):
+        return f"It cannot defer, because {stay.reason}. {stay.cure}"
     by_hand = "@task.deferrable_sensor" if task.kind == "@task.sensor" else f"deferrable({cls.__name__})"
-    return f"Use {by_hand}, or add {path_of(cls)} to [deferral] adopt_sensors."
+    if stay := what_the_author_declared(task.operator):
+        return f"Use {by_hand}. Adoption would leave it as it is, because {stay.reason}."
+    way_in = f"Use {by_hand}, or add {path_of(cls)} to [deferral] adopt_sensors."
+    if stay := why_its_code_stays(task.operator, is_vouched_for=False):
+        return f"First check that this is harmless: {stay.reason}. {way_in}"
+    return way_in

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from airflow_deferral_provider._adoption.classifier import Mode, classify
 from airflow_deferral_provider._airflow.operators import code_of
 from airflow_deferral_provider._airflow.sdk import BaseSensorOperator
+from airflow_deferral_provider._contract.records import Stay
 from airflow_deferral_provider.cli._audit import mapping, skipped_code
 from airflow_deferral_provider.cli._audit.load import Folder
 from airflow_deferral_provider.cli._audit.source import Place
@@ -29,10 +30,11 @@ class Task:
     #: What will run.
     operator: Any
     is_sensor: bool
-    #: These three are the classifier's verdict.
+    #: These four are the classifier's verdict.
     mode: Mode
     obstacle: str | None
     needs_a_helper: bool
+    stay: Stay | None
     #: The line that built it, then the lines that called that one.
     places: list[Place]
     #: Where its ``@task.sensor`` function starts.

@@ -81,7 +81,8 @@ def _defers_by_default(cls: FoundClass) -> bool:
 
 
 def _is_covered(path: str, facts: SensorClass) -> bool:
-    return options.choose_every_dag() and options.choose_class(path, facts)
+    is_taken_in = options.match_class(path) and (options.name_class(path) or not facts.must_be_named)
+    return is_taken_in and options.choose_every_dag()
 
 
 def _way_in(cls: FoundClass) -> Advice:
@@ -96,7 +97,7 @@ def _way_in(cls: FoundClass) -> Advice:
         return "left", f"The files do not show where {cls.name} comes from. Import it by name."
     if cls.facts.must_be_named:
         return "left", (
-            f"{cls.name} may depend on where or when it is poked. If it does not, add {cls.path} to "
+            f"{cls.name} may depend on where it is poked. If it does not, add {cls.path} to "
             "[deferral] adopt_sensors."
         )
     return "adoptable", f"Add {cls.path} to [deferral] adopt_sensors, or use deferrable({cls.name})."

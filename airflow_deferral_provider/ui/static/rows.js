@@ -68,6 +68,7 @@ function answerCell(wait, now) {
       ),
     wait.trouble &&
       trouble(wait.poked_by_workers ? "yellow" : "red", `${sentence(wait.trouble)}.`, wait.cure && small(wait.cure)),
+    wait.stays && trouble("grey", `It does not defer, because ${wait.stays}.`, wait.cure && small(wait.cure)),
   ];
 }
 

@@ -194,7 +194,7 @@ async def test_a_killed_trigger_cancels_unless_its_try_is_still_deferred(
     trigger = run.trigger()
     trigger.task_instance = run.ti
     current = json.loads(run.xcoms["deferral_state"]) | {"try_number": in_try}
-    monkeypatch.setattr(triggerer, "is_deferred", lambda ti: is_deferred)
+    monkeypatch.setattr(triggerer, "state_of", lambda ti: "deferred" if is_deferred else None)
     monkeypatch.setattr(triggerer, "read_xcom", lambda ti, key: current)
     killing = asyncio.create_task(trigger.on_kill())
     while not killing.done():
@@ -272,7 +272,7 @@ async def test_a_cleared_task_cancels_on_the_workers_server_whoever_pokes(
     sensor = job(backend)
     sensor.__class__ = Own if has_own_poke else HttpJobOperator
     trigger = defer(sensor).trigger()
-    monkeypatch.setattr(triggerer, "is_deferred", lambda ti: False)
+    monkeypatch.setattr(triggerer, "state_of", lambda ti: None)
     backend.redefine(**{} if is_same_server else {"port": api.port})
     await trigger.on_kill()
     assert api.posts() == ["/jobs"] + ["/jobs/a%2Fb%3F/cancel"] * is_same_server

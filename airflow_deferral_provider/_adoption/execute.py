@@ -1,0 +1,114 @@
+"""Reads a sensor's ``execute()``, to tell whether it would matter if that ran again from the top."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import textwrap
+from functools import lru_cache
+from typing import Any
+
+from airflow_deferral_provider._airflow.sensors import own_classes
+
+_LOGGING = ("self.log.", "log.", "logger.", "logging.", "print(")
+_PURE = {"bool", "float", "getattr", "hasattr", "int", "isinstance", "len", "list", "repr", "set", "str"}
+
+
+@lru_cache(64)
+def class_with_code_before_the_wait(cls: type) -> type | None:
+    """Or around it, or a second wait. Code that only logs, tests, raises, or follows the wait is harmless."""
+    for owner in own_classes(cls):
+        if "execute" in vars(owner) and not _is_harmless(vars(owner)["execute"]):
+            return owner
+    return None
+
+
+def _is_harmless(method: Any) -> bool:
+    try:
+        [function] = ast.parse(textwrap.dedent(inspect.getsource(method))).body
+    except (OSError, TypeError, SyntaxError, ValueError):
+        return False
+    if not isinstance(function, ast.FunctionDef):
+        return False
+    has_a_decorator = any(not ast.unparse(each).endswith("override") for each in function.decorator_list)
+    return not has_a_decorator and _only_waits(function.body)
+
+
+def _only_waits(block: list[ast.stmt]) -> bool:
+    if not block:
+        return True
+    first, *rest = block
+    if isinstance(first, ast.If) and not _waits(first.test):
+        known = _truth_of(first.test)
+        branches = [first.body, first.orelse] if known is None else [first.body if known else first.orelse]
+        return (known is not None or _is_pure(first.test)) and all(
+            _only_waits(each + rest) for each in branches
+        )
+    if _waits(first):
+        waits_once = sum(map(is_base_call, ast.walk(first))) == 1
+        goes_on = not isinstance(first, ast.Return)
+        return waits_once and _begins_with_the_wait(first) and not (goes_on and any(map(_waits, rest)))
+    if isinstance(first, ast.Return | ast.Raise):
+        return True
+    return _does_nothing(first) and _only_waits(rest)
+
+
+def _truth_of(test: ast.expr) -> bool | None:
+    """Under adoption, the sensor's own ``deferrable`` is off."""
+    match test:
+        case ast.Attribute(value=ast.Name(id="self"), attr="deferrable"):
+            return False
+        case ast.Compare(left=left, ops=[ast.Is()], comparators=[ast.Constant(value=bool(value))]):
+            return None if (known := _truth_of(left)) is None else known is value
+        case ast.UnaryOp(op=ast.Not(), operand=operand):
+            return None if (known := _truth_of(operand)) is None else not known
+        case ast.BoolOp(op=operator, values=[left, *_]) if _truth_of(left) is isinstance(operator, ast.Or):
+            return _truth_of(left)
+    return None
+
+
+def _begins_with_the_wait(statement: ast.stmt) -> bool:
+    if isinstance(statement, ast.If):
+        return _begins_with_the_wait(ast.Expr(statement.test))
+    if not isinstance(statement, ast.Return | ast.Expr | ast.Assign | ast.AnnAssign):
+        return False  # a try, a with or a loop
+    [wait] = filter(is_base_call, ast.walk(statement))
+    calls = [each for each in ast.walk(statement) if isinstance(each, ast.Call) and not _waits(each)]
+    earlier = [each for each in calls if (each.lineno, each.col_offset) < _end_of(wait)]
+    is_repeated = any(isinstance(each, ast.comprehension | ast.Lambda) for each in ast.walk(statement))
+    return not is_repeated and all(ast.unparse(each.func) in ("super", *_PURE) for each in earlier)
+
+
+def _end_of(node: Any) -> tuple[int, int]:
+    return node.end_lineno, node.end_col_offset
+
+
+def _does_nothing(statement: ast.stmt) -> bool:
+    match statement:
+        case ast.Pass() | ast.Import() | ast.ImportFrom() | ast.Expr(value=ast.Constant()):
+            return True
+        case ast.Expr(value=ast.Call(args=given, keywords=named)) if ast.unparse(statement).startswith(
+            _LOGGING
+        ):
+            return all(map(_is_pure, [*given, *named]))
+        case ast.Assign(targets=[ast.Name()], value=value) | ast.AnnAssign(target=ast.Name(), value=value):
+            return value is None or _is_pure(value)
+    return False
+
+
+def _is_pure(node: ast.AST) -> bool:
+    return all(ast.unparse(each.func) in _PURE for each in ast.walk(node) if isinstance(each, ast.Call))
+
+
+def _waits(node: ast.AST) -> bool:
+    return any(map(is_base_call, ast.walk(node)))
+
+
+def is_base_call(node: ast.AST | None) -> bool:
+    """``super().execute(...)``, or ``Base.execute(self, ...)``."""
+    match node:
+        case ast.Call(func=ast.Attribute(value=ast.Call(func=ast.Name(id="super")), attr="execute")):
+            return True
+        case ast.Call(func=ast.Attribute(attr="execute"), args=[ast.Name(id="self"), *_]):
+            return True
+    return False

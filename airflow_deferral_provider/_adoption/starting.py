@@ -1,0 +1,60 @@
+"""What adoption does on a worker as a sensor starts that is not going to defer."""
+
+from __future__ import annotations
+
+import time
+from typing import Any
+
+from airflow_deferral_provider._adoption import classifier
+from airflow_deferral_provider._adoption.adopted import RESUME_METHOD
+from airflow_deferral_provider._adoption.check import describe
+from airflow_deferral_provider._adoption.subclasses import deferring_subclass
+from airflow_deferral_provider._airflow.operators import code_of
+from airflow_deferral_provider._airflow.sensors import resume_method, skip_hooks
+from airflow_deferral_provider._airflow.worker import first_poke_time
+from airflow_deferral_provider._contract.status import Status
+from airflow_deferral_provider._worker import memory
+from airflow_deferral_provider._worker.deployment import deployment
+from airflow_deferral_provider._worker.sensor import ManagedSensor
+
+
+def before_it_runs(ti: Any) -> None:
+    try:
+        if method := resume_method(ti):
+            _take_back_if_it_was_adopted(ti, method)
+        else:
+            _say_why_it_stays(ti)
+    except Exception as error:  # on Airflow 2, a listener's error would fail the task
+        ti.task.log.warning("Could not tell how this sensor is to wait: %r", error)
+
+
+def _take_back_if_it_was_adopted(ti: Any, method: str) -> None:
+    """It may have deferred before an option, a rule or its DAG file changed, and must resume all the same."""
+    task = ti.task
+    if not isinstance(task, ManagedSensor) and (method == RESUME_METHOD or memory.load(ti)):
+        task.__class__ = deferring_subclass(type(task), by_hand=False)
+        if (state := memory.load(ti)) and state.pins_of_changes is not None and not task.reschedule:
+            skip_hooks(task)
+
+
+def _say_why_it_stays(ti: Any) -> None:
+    """If the options choose it, or it is wrapped, and yet it is not going to defer."""
+    task = ti.task
+    verdict = classifier.classify(task)
+    if verdict.mode == "deferred" or verdict.stay is None or classifier.is_ours(task):
+        return  # ours write their own status
+    if (
+        not classifier.is_adopted(task) or code_of(task.__class__).has_a_loop_of_its_own
+    ):  # else execute() does
+        task.log.info("%s", verdict.stay.in_words(verdict.mode))
+    started_at = (first_poke_time(ti.get_template_context()) if task.reschedule else None) or time.time()
+    record = Status(
+        try_number=ti.try_number,
+        awaited=describe(task),
+        mode=verdict.mode,
+        started_at=started_at,
+        deadline=started_at + task.timeout,
+        stays=verdict.stay.reason,
+        cure=verdict.stay.cure,
+    )
+    deployment.get().write_status(ti, record, task)

@@ -1,0 +1,142 @@
+"""Tells what a sensor's author has put into a sensor and its context from what Airflow has."""
+
+from __future__ import annotations
+
+import dis
+import inspect
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from functools import cached_property, lru_cache
+from typing import Any
+
+from airflow_deferral_provider._airflow import sdk
+from airflow_deferral_provider._airflow.sdk import IS_AIRFLOW_2
+
+_OURS = "airflow_deferral_provider."
+#: They say how the task waits, and not for what.
+_SWITCHES = {"deferrable", "late_after", "on_late_callback"}
+
+
+def own_classes(cls: type) -> list[type]:
+    """The class and its bases, without Airflow's base classes, this package's, and one that only wraps."""
+    return [
+        each
+        for each in cls.__mro__
+        if each not in sdk.BaseSensorOperator.__mro__
+        and not each.__module__.startswith(_OURS)
+        and "_is_deferring_subclass" not in vars(each)
+    ]
+
+
+def own_attributes(sensor: Any) -> dict[str, Any]:
+    not_own = attributes_that_are_not_own(type(sensor))
+    return {
+        name: value
+        for name, value in vars(sensor).items()
+        if name in sensor.template_fields or not (name in not_own or name.startswith("_BaseOperator__"))
+    }
+
+
+@lru_cache(1)
+def _of_airflows_bases() -> set[str]:
+    base = sdk.BaseSensorOperator
+    names = set(dir(base)).union(*(attributes_set_by(vars(each).get("__init__")) for each in base.__mro__))
+    return (names | _SWITCHES | {"_log", "_LoggingMixin__log", "_cached_logger"}) - {"timeout"}
+
+
+def attributes_that_are_not_own(cls: type) -> set[str]:
+    return _of_airflows_bases().union(
+        *(_kept_by(each) for each in cls.__mro__ if each.__module__.startswith(_OURS))
+    )
+
+
+@lru_cache(64)
+def _kept_by(our_class: type) -> set[str]:
+    """What it works out for itself in each process."""
+    members = {name: member for name, member in vars(our_class).items() if name != "__init__"}
+    cached = {name for name, member in members.items() if isinstance(member, cached_property)}
+    return cached.union(*(attributes_set_by(getattr(each, "func", each)) for each in members.values()))
+
+
+def attributes_set_by(method: Any) -> set[str]:
+    if not inspect.isfunction(method):
+        return set()
+    return {
+        step.argval for step in dis.get_instructions(inspect.unwrap(method)) if step.opname == "STORE_ATTR"
+    }
+
+
+def hooks_of(sensor: Any) -> list[Any]:
+    """The user's code that Airflow runs before ``execute()``, and again before each resume."""
+    callbacks = sensor.on_execute_callback or []
+    is_overridden = type(sensor).pre_execute is not sdk.BaseOperator.pre_execute
+    hooks = [sensor._pre_execute_hook, type(sensor).pre_execute if is_overridden else None]
+    return [*filter(None, hooks), *(callbacks if isinstance(callbacks, list) else [callbacks])]
+
+
+def skip_hooks(sensor: Any) -> None:
+    # Airflow 2 needs its own pre_execute() for lineage.
+    own = sdk.BaseOperator.pre_execute.__get__(sensor)
+    vars(sensor).update(on_execute_callback=[], _pre_execute_hook=None, pre_execute=own)
+
+
+def is_made_on_demand(sensor: Any, attribute: str) -> bool:
+    return isinstance(inspect.getattr_static(type(sensor), attribute, None), cached_property)
+
+
+def is_used_after_the_wait(sensor: Any, attribute: str) -> bool:
+    """Whether code that follows the wait may count on ``poke()`` to have set it."""
+    classes = [each for each in own_classes(type(sensor)) if not each.__module__.startswith("airflow.")]
+    methods = [
+        (name, each) for cls in classes for name, each in vars(cls).items() if inspect.isfunction(each)
+    ]
+    return (
+        any(name in ("execute", "post_execute") for name, _ in methods)
+        and any(attribute in attributes_set_by(each) for name, each in methods if name == "poke")
+        and any(
+            attribute in inspect.unwrap(each).__code__.co_names
+            for name, each in methods
+            if name not in ("poke", "__init__")
+        )
+    )
+
+
+def resume_method(ti: Any) -> str | None:
+    """Where the run goes on, if it is the resume of a deferred task."""
+    run = ti if IS_AIRFLOW_2 else getattr(ti, "_ti_context_from_server", ti)
+    method = getattr(run, "next_method", None)
+    return method if isinstance(method, str) else None
+
+
+class UsersPart:
+    """Of a task's context: what is added to it from now on, and the entries that a task may change."""
+
+    def __init__(self, context: Any, sensor: Any) -> None:
+        self._context = {} if context is None else context
+        # PythonSensor copies its arguments into the context.
+        self._airflows = {*self._context, *_keyword_arguments(sensor), "templates_dict"} - {"params"}
+
+    def read(self) -> dict[str, Any]:
+        part = {name: self._context[name] for name in list(self._context) if name not in self._airflows}
+        if (events := getattr(self._context.get("outlet_events"), "_dict", None)) is not None:
+            part["outlet_events"] = events
+        return part
+
+    def set(self, name: str, value: Any) -> None:
+        self._context[name] = value
+
+
+@contextmanager
+def keeping_the_context_out(sensor: Any, context: Any) -> Iterator[None]:
+    """PythonSensor's poke copies the context into its arguments, which is nothing to remember."""
+    given = set(_keyword_arguments(sensor))
+    try:
+        yield
+    finally:
+        if added := {name for name in _keyword_arguments(sensor) if name not in given and name in context}:
+            sensor.op_kwargs = {name: value for name, value in sensor.op_kwargs.items() if name not in added}
+
+
+def _keyword_arguments(sensor: Any) -> Collection[str]:
+    given = vars(sensor).get("op_kwargs")
+    return given if isinstance(given, dict) else ()

@@ -1,0 +1,129 @@
+"""Sees a poke write files and run programs, and copies the files to another machine."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+_RUNS_A_PROGRAM = {"subprocess.Popen", "os.system", "os.posix_spawn", "os.spawn", "os.exec"}
+#: What these do, they do for Python itself or for any user of a library, such as ``uname`` for a user agent.
+_HOUSEKEEPERS = {"importlib._bootstrap", "importlib._bootstrap_external", "platform", "ctypes.util", "uuid"}
+_NOT_FILES = ("/dev/", "/proc/", "/sys/")
+
+
+class SavedFile(NamedTuple):
+    #: As the poke gave it, so a relative path stays one.
+    path: str
+    #: Where the poke's part of the file begins. Only what it has appended does not begin at 0.
+    start: int
+    size: int
+    digest: str
+    #: None if there was no room for it.
+    content: bytes | None
+
+    def is_here(self) -> bool:
+        """As on a disk that both machines share."""
+        with suppress(OSError):
+            return _digest(self.path, self.start, self.size) == self.digest
+        return False
+
+    def put_here(self) -> None:
+        if self.content is not None and not self.is_here():
+            Path(self.path).parent.mkdir(parents=True, exist_ok=True)
+            with open(self.path, "ab" if self.start else "wb") as file:
+                file.write(self.content)
+
+
+class Machine:
+    """What was done to it."""
+
+    def __init__(self) -> None:
+        self._starts: dict[str, int] = {}
+        self._folder = os.getcwd()
+        #: The first that was run. What it has done cannot be seen.
+        self.program: str | None = None
+
+    @property
+    def written(self) -> list[str]:
+        """A temporary file that is gone again does not count."""
+        return [path for path in self._starts if os.path.exists(path)]
+
+    def saved_files(self, room: int) -> list[SavedFile] | None:
+        """None if a whole folder has been moved into place."""
+        files = []
+        for path in self.written:
+            if not os.path.isfile(path):
+                return None
+            start = self._starts[path]
+            size, content = max(os.path.getsize(path) - start, 0), None
+            if size <= room:
+                with open(path, "rb") as file:
+                    file.seek(start)
+                    content, room = file.read(size), room - size
+            files.append(SavedFile(path, start, size, _digest(path, start, size), content))
+        return files
+
+    def see(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event in _RUNS_A_PROGRAM:
+            command = os.fsdecode(arguments[1 if event == "os.spawn" else 0] or "")
+            self.program = self.program or os.path.basename(command.strip().partition(" ")[0])
+        elif not isinstance(target := arguments[1 if event == "os.rename" else 0], int):
+            path = os.fsdecode(target)
+            path = path if os.getcwd() == self._folder else os.path.abspath(path)
+            # Libraries keep their caches and credentials in hidden folders of the home.
+            if not os.path.abspath(path).startswith((*_NOT_FILES, os.path.expanduser("~/."))):
+                appends = event == "open" and arguments[2] & os.O_APPEND and os.path.isfile(path)
+                self._starts[path] = self._starts.get(path, os.path.getsize(path)) if appends else 0
+
+
+#: Not a context variable, since a library may write from threads of its own.
+_watching: list[Machine] = []
+
+
+@contextmanager
+def watching() -> Iterator[Machine]:
+    _add_the_hook()
+    _watching.append(machine := Machine())
+    try:
+        yield machine
+    finally:
+        _watching.remove(machine)
+
+
+@cache
+def _add_the_hook() -> None:
+    sys.addaudithook(_on_audit)  # It cannot be removed again.
+
+
+def _on_audit(event: str, arguments: tuple[Any, ...]) -> None:
+    if not _watching:
+        return
+    writes = event == "os.rename" or (event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR))
+    if (writes or event in _RUNS_A_PROGRAM) and not _is_housekeeping():
+        for machine in list(_watching):
+            with suppress(Exception):  # an error here would be raised in the poke
+                machine.see(event, arguments)
+
+
+def _is_housekeeping() -> bool:
+    frames = traceback.walk_stack(sys._getframe())  # noqa: SLF001
+    return any(frame.f_globals.get("__name__") in _HOUSEKEEPERS for frame, _ in frames)
+
+
+def _digest(path: str, start: int, size: int) -> str:
+    digest = hashlib.sha256()
+    with open(path, "rb") as file:
+        file.seek(start)
+        while size > 0 and (part := file.read(min(size, 2**20))):
+            digest.update(part)
+            size -= len(part)
+        if not start:
+            digest.update(file.read(1))  # a longer file is another one
+    return digest.hexdigest()
