@@ -48,7 +48,7 @@ def what_the_author_declared(task: Any, by_hand: str = _BY_HAND) -> Stay | None:
     for place in ("executor_config", "executor"):
         if getattr(task, place, None):
             return Stay(f"it has an {place}, so its machine may matter", f"If it does not, {by_hand}.")
-    timeout = getattr(task, "partial_kwargs", vars(task)).get("timeout")
+    timeout = vars(task).get("timeout", given_argument(task, "timeout"))
     if isinstance(timeout, int | float) and timeout < SHORTEST_TIMEOUT:
         return Stay(
             "its timeout is under a minute, so deferring would gain nothing", f"If it would, {by_hand}."

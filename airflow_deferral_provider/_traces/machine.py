@@ -21,23 +21,26 @@ _NOT_FILES = ("/dev/", "/proc/", "/sys/")
 class SavedFile(NamedTuple):
     #: As the poke gave it, so a relative path stays one.
     path: str
-    #: Where the poke's part of the file begins. Only what it has appended does not begin at 0.
-    start: int
+    #: Where the poke has begun to append. None if it has written the whole file.
+    start: int | None
     size: int
     digest: str
     #: None if there was no room for it.
     content: bytes | None
+    written_at: float
 
     def is_here(self) -> bool:
-        """As on a disk that both machines share."""
+        """As on a disk that both machines share, where somebody may have written it again since."""
         with suppress(OSError):
+            if self.start is None and os.path.getmtime(self.path) > self.written_at:
+                return True
             return _digest(self.path, self.start, self.size) == self.digest
         return False
 
     def put_here(self) -> None:
         if self.content is not None and not self.is_here():
             Path(self.path).parent.mkdir(parents=True, exist_ok=True)
-            with open(self.path, "ab" if self.start else "wb") as file:
+            with open(self.path, "wb" if self.start is None else "ab") as file:
                 file.write(self.content)
 
 
@@ -45,7 +48,7 @@ class Machine:
     """What was done to it."""
 
     def __init__(self) -> None:
-        self._starts: dict[str, int] = {}
+        self._starts: dict[str, int | None] = {}
         self._folder = os.getcwd()
         #: The first that was run. What it has done cannot be seen.
         self.program: str | None = None
@@ -62,12 +65,14 @@ class Machine:
             if not os.path.isfile(path):
                 return None
             start = self._starts[path]
-            size, content = max(os.path.getsize(path) - start, 0), None
+            size, content = max(os.path.getsize(path) - (start or 0), 0), None
             if size <= room:
                 with open(path, "rb") as file:
-                    file.seek(start)
+                    file.seek(start or 0)
                     content, room = file.read(size), room - size
-            files.append(SavedFile(path, start, size, _digest(path, start, size), content))
+            files.append(
+                SavedFile(path, start, size, _digest(path, start, size), content, os.path.getmtime(path))
+            )
         return files
 
     def see(self, event: str, arguments: tuple[Any, ...]) -> None:
@@ -79,8 +84,9 @@ class Machine:
             path = path if os.getcwd() == self._folder else os.path.abspath(path)
             # Libraries keep their caches and credentials in hidden folders of the home.
             if not os.path.abspath(path).startswith((*_NOT_FILES, os.path.expanduser("~/."))):
-                appends = event == "open" and arguments[2] & os.O_APPEND and os.path.isfile(path)
-                self._starts[path] = self._starts.get(path, os.path.getsize(path)) if appends else 0
+                appends = event == "open" and arguments[2] & os.O_APPEND
+                size = os.path.getsize(path) if os.path.isfile(path) else 0
+                self._starts[path] = self._starts.get(path, size) if appends else None
 
 
 #: Not a context variable, since a library may write from threads of its own.
@@ -117,13 +123,13 @@ def _is_housekeeping() -> bool:
     return any(frame.f_globals.get("__name__") in _HOUSEKEEPERS for frame, _ in frames)
 
 
-def _digest(path: str, start: int, size: int) -> str:
+def _digest(path: str, start: int | None, size: int) -> str:
     digest = hashlib.sha256()
     with open(path, "rb") as file:
-        file.seek(start)
+        file.seek(start or 0)
         while size > 0 and (part := file.read(min(size, 2**20))):
             digest.update(part)
             size -= len(part)
-        if not start:
+        if start is None:
             digest.update(file.read(1))  # a longer file is another one
     return digest.hexdigest()

@@ -26,6 +26,7 @@ PYTHONS = {
     "stores": "3.11",
     "databases": "3.11",
     "fab": "3.11",
+    "providers": "3.11",
 }
 # The newest of everything. It also holds the linters and moto.
 LATEST = "3.3"
@@ -35,6 +36,7 @@ SPECIAL = {
     "stores": "tests/servers/backends/test_object_stores.py",
     "databases": "tests/servers/backends/test_warehouses.py",
     "fab": "tests/e2e/test_waits_routes_with_fab.py",
+    "providers": "tests/adoption/test_official_sensors.py",
 }
 VERSIONS = [name for name in PYTHONS if name not in SPECIAL]
 

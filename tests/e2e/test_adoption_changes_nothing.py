@@ -14,7 +14,7 @@ SETTINGS = {
     "AIRFLOW__DEFERRAL__REQUEST_TIMEOUT": "6",
     "AIRFLOW__CORE__PARALLELISM": "8",
 }
-#: Each with a part of the reason that the list of waits gives.
+#: Each with a part of the reason that its log gives.
 STAYING = {
     "Submits": "Submits.execute() has code before or around the wait",
     "StopsItsJob": "on_kill()",
@@ -28,6 +28,8 @@ STAYING = {
     "in_a_pool": "the pool mutex",
     "limited": "max_active_tis_per_dag",
 }
+#: One pokes by the clock, and the other's failure is judged by a worker.
+POKES_MAY_DIFFER = {"StopsItsJob", "takes_and_fails"}
 NO_SENSOR = {"reads_the_file"}
 
 
@@ -42,7 +44,7 @@ def outcomes(run, redis):
             task.state,
             {key: run.xcom(task.task_id, task.map_index, key) for key in keys},
             redis.lrange(f"{prefix}/deeds", 0, -1),
-            None if task.task_id == "StopsItsJob" else redis.get(f"{prefix}/pokes"),  # it pokes by the clock
+            None if task.task_id in POKES_MAY_DIFFER else redis.get(f"{prefix}/pokes"),
         )
     return found
 
@@ -72,5 +74,7 @@ def test_every_kind_ends_as_it_did_before(world, tmp_path):
         in_their_slots = {task.task_id for task in adopted.tasks() if "deferred" not in task.history}
         assert in_their_slots == STAYING.keys() | NO_SENSOR
         for name, reason in STAYING.items():
-            assert reason in str(adopted.xcom(name, key="deferral_status"))
+            assert reason in adopted.log(name)
+        assert "the pool mutex" in str(adopted.xcom("in_a_pool", key="deferral_status"))
+        assert "on_kill()" in str(adopted.xcom("StopsItsJob", key="deferral_status"))
         assert "in the middle of a poke" in adopted.log("takes_long")

@@ -35,7 +35,7 @@ def test_no_waiting_task_loses_its_try_when_adoption_is_turned_off(world):
         # While the workers are down, a helper takes an item, and Airflow gives another trigger up.
         airflow.stop("scheduler")
         redis.rpush("early", "taken by a helper")
-        run.wait("scheduled", "in_flight")
+        airflow.wait(lambda: run.task("in_flight").state == "scheduled", "the helper's event")
         airflow.stop("triggerer", *["dag-processor"] * AIRFLOW_3)
         airflow.db.query(
             "UPDATE task_instance SET trigger_timeout = now() WHERE task_id = 'timed_out_trigger'"

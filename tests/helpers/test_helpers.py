@@ -7,15 +7,16 @@ import runpy
 import signal
 import textwrap
 import time
+import uuid
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 
 import psutil
 import pytest
 
-from airflow_deferral_provider._checks import blocking
+from airflow_deferral_provider._checks import blocking, poke_request
 from airflow_deferral_provider._checks.poke_request import PokeRequest
-from airflow_deferral_provider._triggerer.helpers import pool
+from airflow_deferral_provider._triggerer.helpers import long_pokes, pool, source
 from airflow_deferral_provider._triggerer.helpers.source import HelperSource
 from dev.harness.contexts import PASSED_ON, as_a_worker_takes_it_down
 from tests.servers.triggers.test_stored import RELEASES, deferred_as_stored
@@ -24,9 +25,9 @@ from tests.support import until
 pytestmark = [pytest.mark.slow, pytest.mark.airflow_3_3]
 
 HEADER = """\
-import ctypes, os, subprocess, sys, time
+import ctypes, logging, os, socket, subprocess, sys, time
 from pathlib import Path
-from airflow.sdk import DAG, BaseHook, get_current_context, task
+from airflow.sdk import DAG, BaseHook, get_current_context, get_parsing_context, task
 HERE = Path(__file__).parent
 """
 DAY = datetime(2025, 3, 4, tzinfo=UTC)
@@ -35,30 +36,32 @@ DAY = datetime(2025, 3, 4, tzinfo=UTC)
 class Triggerer:
     def __init__(self, folder, runner):
         self.folder, self._runner = folder, runner
+        self.bundle = None, None
 
-    def write(self, file="dag.py", top="", **pokes):
+    def write(self, file="dag.py", top="", mode="reschedule", **pokes):
         """A DAG with one sensor for each body of a function."""
         tasks = "".join(
-            f"@task.deferrable_sensor\ndef {name}(ds=None):\n{textwrap.indent(body, '    ')}\n{name}()\n"
+            f"@task.deferrable_sensor(mode={mode!r})\n"
+            f"def {name}(ds=None):\n{textwrap.indent(body, '    ')}\n{name}()\n"
             for name, body in pokes.items()
         )
         (self.folder / file).write_text(
             f"{HEADER}{top}with DAG('d') as dag:\n{textwrap.indent(tasks, '    ')}"
         )
 
-    async def poke(self, task_id, file="dag.py", timeout=60):
-        """An answer or a fault."""
+    async def poke(self, task_id, file="dag.py", timeout=60, dag_id="d", wait=None):
+        """An answer or a fault. Unless it is given a wait's id, it is the first poke of a deferral."""
         context, passed_on = (
-            json.dumps(as_a_worker_takes_it_down("d", task_id, DAY)),
+            json.dumps(as_a_worker_takes_it_down(dag_id, task_id, DAY)),
             json.dumps(PASSED_ON),
         )
-        request = PokeRequest("one", None, None, file, context, passed_on, timeout)
+        request = PokeRequest(wait or uuid.uuid4().hex, *self.bundle, file, context, passed_on, timeout)
         [result] = await self._runner.check([request._asdict()])
         return self._runner.fault(result) if isinstance(result, Exception) else result
 
 
 def processes():
-    """The fork server, and then its helpers."""
+    """The fork server, and then its helpers and their forks."""
     found = []
     for process in psutil.Process().children(recursive=True):
         try:
@@ -94,9 +97,6 @@ def triggerer(tmp_path, configure):
 
 
 MISDEEDS = {
-    "hangs": ("time.sleep(1000)", "no answer within 2 s (request_timeout)"),
-    "spins": ("while True: pass", "no answer within 2 s (request_timeout)"),
-    "floods": ("while True: print('x' * 9999); os.write(2, b'y' * 9999)", "no answer within 2 s"),
     "exits": ("os._exit(3)", "exited with status 3"),
     "quits": ("sys.exit(3)", "SystemExit: 3"),
     "crashes": ("ctypes.string_at(0)", "died (Segmentation fault)"),
@@ -112,21 +112,179 @@ async def test_a_poke_that_misbehaves_harms_no_other(triggerer):
         )
         assert (await here.poke("healthy")).state == "found"
         for name, (_, message) in MISDEEDS.items():
-            timeout = 2 if "no answer" in message else 15
-            bad, good = await asyncio.gather(here.poke(name, timeout=timeout), here.poke("healthy"))
+            bad, good = await asyncio.gather(here.poke(name), here.poke("healthy"))
             assert (message in bad.message, good.state) == (True, "found"), (name, bad)
-            assert bad.passing == ("no answer" in message)
-        await until(lambda: len(processes()) <= 3)
+        await until(lambda: len(processes()) == 2)
 
 
-async def test_what_a_poke_has_started_is_killed_with_it(triggerer):
+HANGS = {
+    "sleeps": "time.sleep(1000)",
+    "spins": "while True: pass",
+    "floods": "while True: print('x' * 9999); os.write(2, b'y' * 9999)",
+    "waits": "child = subprocess.Popen(['sleep', '1000'], start_new_session=True)\n"
+    "(HERE / 'pid').write_text(str(child.pid))\nchild.wait()",
+}
+
+
+async def test_pokes_that_hang_go_on_without_their_triggers_until_their_tasks_end(triggerer, monkeypatch):
+    monkeypatch.setattr(source, "GRACE", 0.5)
+    monkeypatch.setattr(poke_request, "SIGN_OF_LIFE", 0.1)
+    async with triggerer(max_helpers=8) as here:
+        here.write(**HANGS)
+        here.write("other.py", healthy="return True")
+        await here.poke("healthy", "other.py")
+        answers = await asyncio.gather(*(here.poke(name, timeout=1) for name in HANGS))
+        assert {answer.value["status"] for answer in answers} == {"poking"}
+        assert "too many other pokes" in (await here.poke("sleeps")).message
+        assert (await here.poke("healthy", "other.py")).state == "found"
+        await until((here.folder / "pid").exists)
+        assert len(processes()) >= 2 + len(HANGS)
+
+        monkeypatch.setattr(long_pokes, "_is_over", lambda *_: True)
+        await until(lambda: len(processes()) == 2 and is_gone(int((here.folder / "pid").read_text())))
+
+
+LEAVES = {
+    "a variable": ("os.environ['LEFT'] = '1'", "'LEFT' in os.environ"),
+    "a folder": ("os.chdir('/')", "os.getcwd() == '/'"),
+    "an argument": ("seen.append(1)", "seen"),
+    "a global": ("SEEN.append(1)", "SEEN"),
+    "a socket": ("sys.left = socket.socket()", "hasattr(sys, 'left')"),
+    "a timeout": ("socket.setdefaulttimeout(1)", "socket.getdefaulttimeout()"),
+}
+
+
+async def test_what_a_poke_does_to_its_process_reaches_no_other(triggerer):
     async with triggerer() as here:
-        here.write(
-            stuck="child = subprocess.Popen(['sleep', '1000'], start_new_session=True)\n"
-            "(HERE / 'pid').write_text(str(child.pid))\nchild.wait()"
-        )
-        assert (await here.poke("stuck", timeout=2)).is_fault
-        await until(lambda: is_gone(int((here.folder / "pid").read_text())))
+        for number, (deed, is_left) in enumerate(LEAVES.values()):
+            body = f"def wait(seen):\n    if {is_left}: return True\n    {deed}\n"
+            sensor = f"@task.deferrable_sensor(mode='reschedule')\n{body}"
+            text = f"{HEADER}SEEN = []\n{sensor}with DAG('d'): wait([])"
+            (here.folder / f"{number}.py").write_text(text)
+            states = [(await here.poke("wait", f"{number}.py", wait="one")).state for _ in range(3)]
+            assert states == ["not_yet"] * 3, deed
+
+
+async def test_a_fork_goes_on_only_to_the_same_code(triggerer):
+    async with triggerer() as here:
+        here.write(patches="print(os.getpid()); time.patched = True", other="return hasattr(time, 'patched')")
+        first, second = [(await here.poke("patches", wait="one")).output for _ in range(2)]
+        assert first == second
+        assert (await here.poke("other", wait="one")).state == "not_yet"
+
+
+async def test_no_fork_uses_a_connection_that_its_file_has_opened(triggerer, redis):
+    async with triggerer() as here:
+        top = f"SERVER = socket.create_connection(('127.0.0.1', {redis.port}))\n"
+        here.write(top=top, wait="SERVER.sendall(b'PING\\r\\n'); return SERVER.recv(9)")
+        assert "BrokenPipeError" in (await here.poke("wait")).message
+
+
+FACTORY = """
+wanted = get_parsing_context().dag_id
+with open(HERE / 'built', 'a') as file:
+    for name in [wanted] if wanted else 'abc':
+        file.write(name)
+        with DAG(name) as globals()[name]:
+            task.deferrable_sensor(lambda: False, task_id='wait')()
+"""
+
+
+async def test_a_file_is_parsed_once_for_all_waits_and_builds_only_their_dags(triggerer):
+    async with triggerer() as here:
+        (here.folder / "dag.py").write_text(HEADER + FACTORY)
+        for dag_id in "aab":
+            answers = await asyncio.gather(*(here.poke("wait", dag_id=dag_id) for _ in range(10)))
+            assert {answer.state for answer in answers} == {"not_yet"}
+        assert (here.folder / "built").read_text() == "ab"
+
+
+async def test_a_file_that_is_slow_to_load_or_kills_its_helper_holds_up_no_other(triggerer, monkeypatch):
+    monkeypatch.setattr(pool, "SLOW_LOAD", 0.0)
+    async with triggerer() as here:
+        here.write(healthy="return True")
+        here.write("deadly.py", top="os._exit(3)\n", wait="pass")
+        top = "(HERE / 'begun').touch()\nwhile not (HERE / 'go').exists(): time.sleep(0.05)\n"
+        here.write("slow.py", top=top, wait="return True")
+        await here.poke("healthy")
+        slow = asyncio.create_task(here.poke("wait", "slow.py"))
+        await until((here.folder / "begun").exists)
+        assert (await here.poke("healthy")).state == "found"
+        (here.folder / "go").touch()
+        assert (await slow).state == "found"
+        deadly, healthy = await asyncio.gather(here.poke("wait", "deadly.py"), here.poke("healthy"))
+        assert ("exited with status 3" in deadly.message, healthy.state) == (True, "found")
+
+
+REMOTE_BUNDLE = """
+import shutil
+from airflow.dag_processing.bundles.base import BaseDagBundle
+
+class Copied(BaseDagBundle):
+    supports_versioning = True
+    path = property(lambda self: self.versions_dir / self.version if self.version else self.base_dir / "now")
+    get_current_version = refresh = lambda self: None
+
+    def initialize(self):
+        shutil.copytree({folder!r}, self.path, dirs_exist_ok=True)
+"""
+
+
+@pytest.fixture
+def bundles(tmp_path, tmp_path_factory, configure, monkeypatch):
+    """The folder that holds this machine's copies of a bundle named "remote"."""
+    home = tmp_path_factory.mktemp("bundles")
+    (home / "remote_bundle.py").write_text(REMOTE_BUNDLE.format(folder=str(tmp_path)))
+    monkeypatch.syspath_prepend(home)
+    listed = json.dumps([{"name": "remote", "classpath": "remote_bundle.Copied", "kwargs": {}}])
+    configure("dag_processor", dag_bundle_config_list=listed, dag_bundle_storage_path=home)
+    configure("dag_processor", stale_bundle_cleanup_min_versions=2, stale_bundle_cleanup_age_threshold=0)
+    return home / "remote"
+
+
+async def test_a_remote_bundle_is_as_new_as_the_workers(triggerer, bundles):
+    async with triggerer() as here:
+        here.bundle = "remote", None
+        for body, state in (("return False", "not_yet"), ("return True", "found")):
+            here.write(wait=body)
+            assert (await here.poke("wait")).state == state
+
+
+async def test_old_versions_of_a_bundle_are_cleaned_up(triggerer, bundles):
+    async with triggerer(max_helpers=1) as here:
+        here.write(wait="return True")
+        for version in "1234":
+            here.bundle = "remote", version
+            assert (await here.poke("wait")).state == "found"
+        assert sorted(each.name for each in (bundles / "versions").iterdir()) == ["3", "4"]
+
+
+async def test_pokes_are_ended_and_refused_before_the_containers_memory_runs_out(
+    triggerer, tmp_path_factory, monkeypatch
+):
+    cgroup = tmp_path_factory.mktemp("cgroup")
+    (cgroup / "sitecustomize.py").write_text(
+        "import pathlib, airflow_deferral_provider._helpers.container as it\n"
+        f"it.CGROUPS = pathlib.Path('{cgroup}')"
+    )
+    monkeypatch.syspath_prepend(cgroup)
+    (cgroup / "memory.max").write_text(f"{1000 * 2**20}\n")
+    (cgroup / "memory.stat").write_text(f"anon 1\ninactive_file {100 * 2**20}\n")
+
+    def use(mib):
+        (cgroup / "next").write_text(f"{(mib + 100) * 2**20}\n")
+        (cgroup / "next").replace(cgroup / "memory.current")
+
+    async with triggerer() as here:
+        use(500)
+        here.write(grows="(HERE / 'begun').touch(); time.sleep(1000)", healthy="return True")
+        growing = asyncio.create_task(here.poke("grows"))
+        await until((here.folder / "begun").exists)
+        use(880)
+        assert "was ended, because the triggerer's container is short" in (await growing).message
+        assert "short of memory" in (await here.poke("healthy")).message
+        use(500)
+        assert (await here.poke("healthy")).state == "found"
 
 
 async def test_output_is_masked_and_bounded(triggerer, define):
@@ -135,9 +293,13 @@ async def test_output_is_masked_and_bounded(triggerer, define):
         here.write(
             chatty="print('with', BaseHook.get_connection('source').password)\n"
             "get_current_context()['task'].log.warning('%d left', 3)",
+            named="get_current_context()['task'].log.info('Calling', api_key='tell-nobody')\n"
+            "logging.info('with %s', {'password': 'tell-nobody'})",
             verbose="print('é' * 10**6)",
         )
         assert (await here.poke("chatty")).output.endswith("\nwith ***\nWARNING - 3 left")
+        output = (await here.poke("named")).output
+        assert ("Calling api_key=***" in output, "tell-nobody" in output) == (True, False)
         assert (await here.poke("verbose")).output.endswith("é" * 1800 + " [cut]")
         assert len((await here.poke("verbose")).output) == len(" [cut]") + 2000
 
@@ -173,7 +335,7 @@ async def test_helpers_go_when_idle_and_outlive_no_fork_server(triggerer, monkey
     async with triggerer() as here:
         here.write(wait="return False")
         await here.poke("wait")
-        fork_server, helper = processes()
+        fork_server, helper, *_ = processes()
         os.kill(fork_server.pid, signal.SIGKILL)
         await until(lambda: is_gone(helper.pid))
         monkeypatch.setattr(pool, "MAX_IDLE", 0.1)
@@ -192,13 +354,13 @@ async def test_a_helper_that_cannot_start_says_why(triggerer, monkeypatch):
 )
 def test_a_stored_wait_resumes(wait, tmp_path, configure, wall_clock):
     configure("core", dags_folder=tmp_path)
-    Triggerer(tmp_path, None).write(wait="return ds == '2025-03-04'")
+    Triggerer(tmp_path, None).write(wait="return ds == '2025-03-04'", mode="poke")
     wall_clock.advance(wait["at"] - time.time())
     sensor = runpy.run_path(str(tmp_path / "dag.py"))["dag"].get_task("wait")
     run = deferred_as_stored(sensor, wait)
     run.context = {"ds": "2025-03-04"}
     assert (run.finish().state, run.worker_runs) == ("success", 1)
-    assert (run.events[0].get("error"), bool(run.events[0]["saw"])) == (None, True)
+    assert run.events[0].get("error") is None
 
 
 async def test_dag_files_that_share_a_helper_keep_their_own_modules_and_environment(triggerer):

@@ -265,8 +265,8 @@ for dag_id in ("adopted", "as_before"):
         for function in (counts_in_a_global, counts_in_an_xcom, counts_on_disk):
             sensor(function)
         sensor(saves) >> reads_the_file()
-        sensor(takes_and_raises, "takes_and_skips", op_args=[AirflowSkipException])
-        sensor(takes_and_raises, "takes_and_fails", op_args=[AirflowFailException])
+        sensor(lambda: takes_and_raises(AirflowSkipException), "takes_and_skips")
+        sensor(lambda: takes_and_raises(AirflowFailException), "takes_and_fails")
         sensor(counts_in_a_closure(), "counts_in_a_closure")
         sensor(lambda: PokeReturnValue(has_come(), next(TICKS)), "counts_with_an_iterator")
         sensor(lambda: has_come() and not subprocess.call(["true"]), "runs_a_program")
