@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from airflow_deferral_provider._airflow import private, sdk
 from airflow_deferral_provider._airflow.sdk import IS_AIRFLOW_2, conf
+from airflow_deferral_provider._airflow.xcoms import ids_of
 
 if TYPE_CHECKING:
     from airflow.triggers.base import BaseTrigger
@@ -31,7 +32,18 @@ def first_poke_time(context: Context) -> float | None:
             map_index=ti.map_index,
             try_number=first_try,
         )
+        first = first or (_start_of_an_earlier_try(ti, first_try) if ti.try_number > first_try else None)
     return first.timestamp() if first else None
+
+
+def _start_of_an_earlier_try(ti: Any, try_number: int) -> Any:
+    """On Airflow 2 a timeout in reschedule mode spans retries, and a try that deferred has no reschedule."""
+    from airflow.models.taskinstancehistory import TaskInstanceHistory
+    from airflow.utils.session import create_session
+
+    with create_session() as session:
+        query = session.query(TaskInstanceHistory.start_date)
+        return query.filter_by(**ids_of(ti), try_number=try_number).scalar()
 
 
 def current_context() -> Any:
