@@ -45,6 +45,7 @@ nav:
       - guides/installing.md
       - guides/migrating.md
       - guides/any-sensor.md
+      - guides/rolling-out.md
       - guides/waits.md
       - guides/asset-watchers.md
       - guides/extending.md
