@@ -71,7 +71,7 @@ class Helper:
             channel.reply({"fault": fault_of(error)._replace(output=self._output.take())._asdict()})
             return None
         self._output.take()
-        channel.reply({"loaded": [] if message["task"] else sorted(parse.dags)})
+        channel.reply({"loaded": True})
         if not message["task"]:
             return None
         dag_id, task_id = message["task"]
@@ -83,6 +83,6 @@ class Helper:
                 container.TOO_FULL, cure="Give the triggerer more memory, or lower max_helpers."
             )
         file, task, since = DagFile(*message["file"]), message["task"], message["since"]
-        parse = self._loaded.parse(file, task, since, is_outdated=message["outdated"])
+        parse = self._loaded.parse(file, task, since, is_outdated=message["is_outdated"])
         self._loaded.import_for_pokes(parse, message["imports"])
         return parse

@@ -9,7 +9,6 @@ from airflow_deferral_provider._airflow import sdk, sensors
 from airflow_deferral_provider._checks.faults import fault_of
 from airflow_deferral_provider._contract import events, memory, trigger
 from airflow_deferral_provider._contract.answer import Answer, Fault
-from airflow_deferral_provider._contract.plain import fingerprint
 from airflow_deferral_provider._contract.records import Poke, TryState
 from airflow_deferral_provider._traces import pins, report
 from airflow_deferral_provider._traces.marks import ATOMS
@@ -60,13 +59,13 @@ class Poker:
             if not (ending := _ending_in(error)):
                 return _lasting(error)  # only a worker may judge it
             return _reported(ending, current, traces, self._take_output())
-        if poke.fault or not traces.is_complete:
-            return poke.fault or _TOO_MUCH
-        # Some pokes raise until what they wait for exists. Only an error that is new needs a worker.
-        if poke.error and poke.silenced != self._passed_on.get("silenced"):
-            return _lasting(poke.error)
+        if not traces.is_complete:
+            return _TOO_MUCH
         if poke.done or _has_left_something(current, traces, own_code.is_one_process):
             return _reported(Report(poke.done, poke.value), current, traces, self._take_output())
+        # Some pokes raise until what they wait for exists. Only an error that is new needs a worker.
+        if poke.error and (poke.fault or poke.silenced != self._passed_on.get("silenced")):
+            return poke.fault or _lasting(poke.error)
         self.has_left_no_trace = not traces.machine.program and all(
             place[0] == SENSOR and issubclass(recorder.parsed.at(place).kind, (type(None), *ATOMS))
             for place in traces.after.changed_since(recorder.parsed)
@@ -96,12 +95,7 @@ def _ending_in(error: BaseException) -> Report | None:
 def _has_left_something(current: Try, traces: Traces, is_one_process: bool) -> bool:
     if traces.machine.written or (traces.machine.program and not current.check.may_run_programs):
         return True
-    if not is_one_process:
-        return False
-    pushed = {key: fingerprint(value) for key, value in traces.xcoms.items()}
-    return (
-        bool(traces.after.changed_since(traces.before)) or not pushed.items() <= current.state.pushed.items()
-    )
+    return is_one_process and bool(traces.what_has_changed(current.state.pushed))
 
 
 def _not_yet(poke: Poke, state: TryState) -> Answer:

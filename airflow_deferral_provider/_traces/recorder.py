@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from airflow_deferral_provider._airflow import sensors
+from airflow_deferral_provider._contract.plain import fingerprint
 from airflow_deferral_provider._traces.machine import Machine, watching
-from airflow_deferral_provider._traces.snapshot import Snapshot
+from airflow_deferral_provider._traces.snapshot import Snapshot, spelled
 
 
 @dataclass
@@ -22,6 +23,15 @@ class Traces:
     xcoms: dict[str, Any] = field(default_factory=dict)
     #: False if there was too much to compare.
     is_complete: bool = False
+
+    @property
+    def digests_of_xcoms(self) -> dict[str, str]:
+        return {key: fingerprint(value) for key, value in self.xcoms.items()}
+
+    def what_has_changed(self, pushed: Mapping[str, str]) -> str:
+        """In words, if anything has. ``pushed`` has the digests of the XComs that earlier pokes pushed."""
+        has_new_xcoms = not self.digests_of_xcoms.items() <= pushed.items()
+        return spelled(self.after.changed_since(self.before)) or ("its XComs" if has_new_xcoms else "")
 
 
 class Recorder:

@@ -1,19 +1,14 @@
-"""
-Keeps a user's code as it would be in the mode that its author chose, though it runs in many processes.
-
-Reschedule mode declares that each poke starts afresh. Poke mode declares one process, so there each later
-process gets the values that the first one had, and the wait defers only while pokes change nothing.
-"""
+"""Keeps a user's code as it would be in the mode that its author chose, though many processes run it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, ClassVar
 
 from airflow_deferral_provider._airflow import sensors
 from airflow_deferral_provider._contract import stays, troubles
-from airflow_deferral_provider._contract.plain import fingerprint
 from airflow_deferral_provider._contract.records import Stay, TryState
 from airflow_deferral_provider._traces import pins
 from airflow_deferral_provider._traces.marks import Marker
@@ -24,144 +19,181 @@ from airflow_deferral_provider._worker.check import InHelper, Result, Try
 from airflow_deferral_provider._worker.deployment import deployment
 
 
-class OwnCode:
-    """Make it before any of the task's own code has run. ``render`` renders the sensor's templates."""
+def own_code_of(sensor: Any, context: Any, render: Callable[[], None]) -> OwnCode:
+    """Call this before any of the task's own code has run. ``render`` renders the sensor's templates."""
+    own_code = (_EachPokeAfresh if sensor.reschedule else _OneProcess)(sensor, context, render)
+    ti = (context or {}).get("ti")
+    if sensors.resume_method(ti) and (state := memory.load(ti)):
+        own_code.pick_up(ti, state)
+    return own_code
 
-    def __init__(self, sensor: Any, context: Any, render: Callable[[], None] = lambda: None) -> None:
+
+class OwnCode(ABC):
+    is_one_process: ClassVar[bool]
+
+    def __init__(self, sensor: Any, context: Any, render: Callable[[], None]) -> None:
+        render()
         self.sensor = sensor
-        self.is_one_process = not sensor.reschedule
-        self._has_hooks = bool(sensors.hooks_of(sensor))
-        #: Set once the wait must keep to this process for good.
-        self.stay: Stay | None = None
+        self._dag_file = str(sensor.dag.fileloc if sensor.has_dag() else "")
         #: None if what the code can reach cannot be compared.
         self.recorder: Recorder | None = None
-        unrendered = {} if self.is_one_process else _templates_of(sensor)
-        render()
-        #: In reschedule mode, each poke gets these fields rendered anew.
-        self._rendered = {
-            name for name, mark in _templates_of(sensor, unrendered).items() if mark != unrendered[name]
-        }
         with suppress(Exception):
             self.recorder = Recorder(sensor, context, deployment.get().is_outside_the_wait)
-        ti = (context or {}).get("ti")
-        if sensors.resume_method(ti) and (state := memory.load(ti)):
-            self._pick_up(ti, state)
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         """A copy of the sensor makes its own."""
         return type(None), ()
 
-    def _pick_up(self, ti: Any, state: TryState) -> None:
-        if not self.is_one_process:
-            for key in state.pushed:  # as Airflow does before each poke
-                deployment.get().delete_xcom(ti, key)
-        elif self.recorder and state.pins_of_changes is not None:  # 0.2.0 kept nothing of what hooks did
+    def poke(self, current: Try) -> Result:
+        """On a worker. Adds to the try's state what another process needs, or says why none may go on."""
+        if current.rules.mode != "deferred":
+            return current.check.poke(current)
+        if self.recorder is None:
+            result = current.check.poke(current)
+            return self.keep_from_helpers(result, stays.TOO_MUCH) if _needs_a_helper(result) else result
+        with self.recorder.poking(pushes=True) as traces:
+            result = current.check.poke(current)
+        if result.poke.done:
+            return result
+        if _needs_a_helper(result) and (why := _what_ties_it_to_this_machine(current, traces)):
+            return self.keep_from_helpers(result, why)
+        try:
+            return self._after_a_poke(current, result, self.recorder.parsed, traces)
+        except pins.Unstorable as error:
+            return self.keep_from_helpers(result, stays.unstorable(spelled([error.place])))
+        except Exception:  # an object of the user's can do anything when it is looked at
+            return self.keep_from_helpers(result, stays.TOO_MUCH)
+
+    @abstractmethod
+    def pick_up(self, ti: Any, state: TryState) -> None:
+        """At the start of a resume."""
+
+    def restore_changes(self, state: TryState) -> None:  # noqa: B027
+        """After whatever ``execute()`` does first on a resume, which may pick other values this time."""
+
+    @abstractmethod
+    def keep_from_helpers(self, result: Result, why: Stay) -> Result: ...
+
+    @abstractmethod
+    def _after_a_poke(self, current: Try, result: Result, parsed: Snapshot, traces: Traces) -> Result:
+        """Raises ``Unstorable``."""
+
+
+class _EachPokeAfresh(OwnCode):
+    """Reschedule mode. A helper needs what was set before the poke, and must notice a parse that differs."""
+
+    is_one_process = False
+
+    def __init__(self, sensor: Any, context: Any, render: Callable[[], None]) -> None:
+        unrendered = _templates_of(sensor)
+        super().__init__(sensor, context, render)
+        #: Each poke gets these rendered anew.
+        self._rendered = {
+            (SENSOR, name) for name, mark in _templates_of(sensor).items() if mark != unrendered.get(name)
+        }
+
+    def pick_up(self, ti: Any, state: TryState) -> None:
+        for key in state.pushed:  # as Airflow does before each poke
+            deployment.get().delete_xcom(ti, key)
+
+    def keep_from_helpers(self, result: Result, why: Stay) -> Result:
+        return result._replace(meanwhile=troubles.no_helper(why))
+
+    def _after_a_poke(self, current: Try, result: Result, parsed: Snapshot, traces: Traces) -> Result:
+        if _needs_a_helper(result):
+            places = deployment.get().places_that_may_move(parsed) - self._rendered
+            current.state = current.state._replace(pushed=traces.digests_of_xcoms)
+            current.state = current.state._replace(
+                pins_of_the_parse=pins.of_the_parse(parsed, places, self._dag_file),
+                pins_of_changes=pins.of_changes(traces.before, parsed, self._dag_file),
+            )
+        return result
+
+
+class _OneProcess(OwnCode):
+    """Poke mode. Later processes get the values that the first had, and it defers only while none changes."""
+
+    is_one_process = True
+
+    def __init__(self, sensor: Any, context: Any, render: Callable[[], None]) -> None:
+        super().__init__(sensor, context, render)
+        self._has_hooks = bool(sensors.hooks_of(sensor))
+        #: Set once the wait must keep to this process for good.
+        self._stay: Stay | None = None
+
+    def poke(self, current: Try) -> Result:
+        return _staying(current.check.poke(current), self._stay) if self._stay else super().poke(current)
+
+    def pick_up(self, ti: Any, state: TryState) -> None:
+        if self.recorder and state.pins_of_changes is not None:  # 0.2.0 kept nothing of what hooks did
             pins.restore(self.recorder.parsed, state.pins_of_the_parse)
             self.recorder.parsed = self.recorder.snapshot()
             self.restore_changes(state)
             sensors.skip_hooks(self.sensor)
 
     def restore_changes(self, state: TryState) -> None:
-        """Call this again after whatever ``execute()`` does first, which may pick other values this time."""
-        if self.recorder and self.is_one_process and state.pins_of_changes:
+        if self.recorder and state.pins_of_changes:
             pins.restore(self.recorder.snapshot(), state.pins_of_changes)
 
-    def poke(self, current: Try) -> Result:
-        """On a worker. Adds to the try's state what another process needs, or says why none may go on."""
-        if current.rules.mode != "deferred" or self.stay:
-            return _staying(current.check.poke(current), self.stay)
-        if self.recorder is None:
-            result = current.check.poke(current)
-            is_needed = isinstance(result.meanwhile, InHelper)
-            return self.keep_from_helpers(result, stays.TOO_MUCH) if is_needed else result
-        with self.recorder.poking(pushes=True) as traces:
-            result = current.check.poke(current)
-        if result.poke.done:
-            return result
-        try:
-            if isinstance(result.meanwhile, InHelper):
-                return self._after_own_poke(current, result, self.recorder.parsed, traces)
-            if self._has_hooks and self.is_one_process:
-                return _staying(
-                    result, self._pin_changes(current, traces.before, self.recorder.parsed, traces)
-                )
-        except pins.Unstorable as error:
-            return self._keep_for_now(result, stays.unstorable(spelled([error.place])))
-        except Exception:  # an object of the user's can do anything when it is looked at
-            return self.keep_from_helpers(result, stays.TOO_MUCH)
-        return result
-
     def keep_from_helpers(self, result: Result, why: Stay) -> Result:
-        self.stay = why if self.is_one_process else None
-        return self._keep_for_now(result, why)
+        self._stay = why
+        return _staying(result, why)
 
-    def _keep_for_now(self, result: Result, why: Stay) -> Result:
-        return (
-            _staying(result, why)
-            if self.is_one_process
-            else result._replace(meanwhile=troubles.no_helper(why))
-        )
-
-    def _after_own_poke(self, current: Try, result: Result, parsed: Snapshot, traces: Traces) -> Result:
-        pushed = {key: fingerprint(value) for key, value in traces.xcoms.items()}
-        has_new_xcoms = not pushed.items() <= current.state.pushed.items()
-        earlier = current.state.pushed if self.is_one_process else {}
-        current.state = current.state._replace(pushed={**earlier, **pushed})
-        if why := self._what_ties_it_here(current, traces):
+    def _after_a_poke(self, current: Try, result: Result, parsed: Snapshot, traces: Traces) -> Result:
+        if not (_needs_a_helper(result) or self._has_hooks):
+            return result
+        if why := self._what_hooks_have_made(current, parsed, traces):
             return self.keep_from_helpers(result, why)
-        if not (self.is_one_process and current.state.pins_of_the_parse):
-            rendered = {(SENSOR, name) for name in self._rendered}
-            places = deployment.get().places_that_may_move(parsed) - rendered
-            pinned = pins.of_the_parse(parsed, places, self._dag_file)
-            current.state = current.state._replace(pins_of_the_parse=pinned)
-        if not self.is_one_process:
-            return _staying(result, self._pin_changes(current, traces.before, parsed, traces))
-        why = self._pin_changes(current, traces.after, parsed, traces)
+        if not _needs_a_helper(result):  # one of our own sensors, which has no code of the user's but hooks
+            changes = pins.of_changes(traces.before, parsed, self._dag_file)
+            current.state = current.state._replace(pins_of_changes=changes)
+            return result
+        if why := _what_only_this_process_has(traces.after):
+            return self.keep_from_helpers(result, why)
+        state, changed = current.state, traces.what_has_changed(current.state.pushed)
+        places = deployment.get().places_that_may_move(parsed)
+        current.state = state._replace(
+            pins_of_the_parse=state.pins_of_the_parse or pins.of_the_parse(parsed, places, self._dag_file),
+            pins_of_changes=pins.of_changes(traces.after, parsed, self._dag_file),
+            pushed={**state.pushed, **traces.digests_of_xcoms},
+        )
         # The next poke may compare with this one, so it must come a whole poke_interval later.
-        if changed := traces.after.changed_since(traces.before):
-            why = why or stays.has_just_changed(spelled(changed))
-        return _staying(result, why or (stays.has_just_changed("its XComs") if has_new_xcoms else None))
+        return _staying(result, stays.has_just_changed(changed)) if changed else result
 
-    def _what_ties_it_here(self, current: Try, traces: Traces) -> Stay | None:
-        if not traces.is_complete:
-            return stays.TOO_MUCH
-        if written := traces.machine.written:
-            return stays.wrote(written[0])
-        if traces.machine.program and not current.check.may_run_programs:
-            return stays.ran(traces.machine.program)
-        return stays_in_one_process(traces.after) if self.is_one_process else None
-
-    def _pin_changes(self, current: Try, now: Snapshot, parsed: Snapshot, traces: Traces) -> Stay | None:
-        """Raises ``Unstorable``."""
-        if self._has_hooks and self.is_one_process:
-            made = traces.before.clients_made_since(parsed)
-            if lost := [each for each in made if not sensors.is_made_on_demand(self.sensor, each[1])]:
-                self.stay = self.stay if current.state.deferred_at else stays.hooks_made(spelled(lost))
-        current.state = current.state._replace(pins_of_changes=pins.of_changes(now, parsed, self._dag_file))
-        return self.stay
-
-    @property
-    def _dag_file(self) -> str:
-        return str(self.sensor.dag.fileloc if self.sensor.has_dag() else "")
+    def _what_hooks_have_made(self, current: Try, parsed: Snapshot, traces: Traces) -> Stay | None:
+        """A client is not stored, and no later process runs the hooks."""
+        if not self._has_hooks or current.state.pins_of_changes is not None:
+            return None
+        made = traces.before.clients_made_since(parsed)
+        lost = [place for place in made if not sensors.is_made_on_demand(self.sensor, place[1])]
+        return stays.hooks_made(spelled(lost)) if lost else None
 
 
-def stays_in_one_process(snapshot: Snapshot) -> Stay | None:
-    """What it holds means nothing to another process."""
+def _needs_a_helper(result: Result) -> bool:
+    return isinstance(result.meanwhile, InHelper)
+
+
+def _what_ties_it_to_this_machine(current: Try, traces: Traces) -> Stay | None:
+    if written := traces.machine.written:
+        return stays.wrote(written[0])
+    if traces.machine.program and not current.check.may_run_programs:
+        return stays.ran(traces.machine.program)
+    return None if traces.is_complete else stays.TOO_MUCH
+
+
+def _what_only_this_process_has(snapshot: Snapshot) -> Stay | None:
     if snapshot.iterators:
         return stays.iterates(snapshot.iterators[0])
-    has_a_reading = any(
-        mark.kind is float and place != (SENSOR, "timeout") for place, mark in snapshot.marks.items()
-    )
-    return stays.OWN_CLOCK if has_a_reading and snapshot.names & stays.CLOCKS_OF_A_PROCESS else None
+    floats = {place for place, mark in snapshot.marks.items() if mark.kind is float} - {(SENSOR, "timeout")}
+    return stays.OWN_CLOCK if floats and snapshot.names & stays.CLOCKS_OF_A_PROCESS else None
 
 
-def _staying(result: Result, why: Stay | None) -> Result:
+def _staying(result: Result, why: Stay) -> Result:
     return result._replace(poke=result.poke._replace(stay=why))
 
 
-def _templates_of(sensor: Any, names: Collection[str] | None = None) -> dict[str, Any]:
+def _templates_of(sensor: Any) -> dict[str, Any]:
     marker = Marker(follow=lambda value, path: True, is_outside=lambda value: False)
     with suppress(Exception):
-        fields = sensor.template_fields if names is None else names
-        return {name: marker.mark(getattr(sensor, name, None), name) for name in fields}
+        return {name: marker.mark(getattr(sensor, name, None), name) for name in sensor.template_fields}
     return {}

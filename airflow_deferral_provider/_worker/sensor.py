@@ -54,10 +54,10 @@ class ManagedSensor(_Sensor):
         return self.__own_code is not None and self.__own_code.sensor is self  # and not a copy's
 
     def _deferral_own_code(self, context: Any, render: Callable[[], None] = lambda: None) -> OwnCode:
-        from airflow_deferral_provider._worker.own_code import OwnCode
+        from airflow_deferral_provider._worker.own_code import own_code_of
 
         if self.__own_code is None or not self.__has_own_code:
-            self.__own_code = OwnCode(self, context, render)
+            self.__own_code = own_code_of(self, context, render)
         return self.__own_code
 
     def _deferral_try(self, context: Any) -> Try:

@@ -6,8 +6,9 @@ import asyncio
 import json
 import socket
 import time
+from collections.abc import Hashable
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from airflow_deferral_provider._airflow.dag_files import DagFile
 from airflow_deferral_provider._triggerer.helpers.look_ups import LookUps, Message
@@ -21,6 +22,20 @@ class Lost(Exception):
     """The process is gone. The message says how, such as "exited with status 3"."""
 
 
+class Load(NamedTuple):
+    file: DagFile
+    #: The ids of the DAG and the task to fork for. Without them, the file is only loaded.
+    task: tuple[str, str] | None = None
+    #: When the wait was deferred. Its worker has seen nothing newer than that.
+    since: float = 0.0
+    #: No parse from before then will do.
+    is_outdated: bool = False
+
+    @property
+    def dag(self) -> Hashable:
+        return self.file, self.task and self.task[0]
+
+
 class Conversation:
     """``close`` kills the fork, if that is still running."""
 
@@ -31,20 +46,16 @@ class Conversation:
         self._channel, self._leash = ask_for_a_fork(helper.requests)
         self._streams: tuple[asyncio.StreamReader, asyncio.StreamWriter] | None = None
 
-    async def load(
-        self, file: DagFile, task: tuple[str, str] | None, since: float, *, outdated: bool
-    ) -> Message:
-        """:param since: when the wait was deferred."""
+    async def load(self, load: Load) -> Message:
         helper = self.helper
         imports, helper.imports = helper.imports, []
         helper.loading_since = helper.loading_since if helper.loading else time.monotonic()
-        helper.loading.append(file)
+        helper.loading.append(load.file)
         try:
             self._streams = await asyncio.open_connection(sock=self._channel, limit=MAX_MESSAGE_BYTES)
-            message = {"file": file, "task": task, "since": since, "outdated": outdated}
-            reply = await self._say(message | {"imports": imports})
+            reply = await self._say(load._asdict() | {"imports": imports})
         finally:
-            helper.loading.remove(file)
+            helper.loading.remove(load.file)
             helper.loading_since = time.monotonic()
         helper.has_replied = True
         return reply

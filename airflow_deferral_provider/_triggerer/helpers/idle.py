@@ -6,7 +6,7 @@ import asyncio
 import time
 from collections.abc import Hashable
 
-from airflow_deferral_provider._triggerer.helpers.conversation import Conversation
+from airflow_deferral_provider._triggerer.helpers.conversation import Conversation, Load
 
 #: Seconds for which one waits for the next poke, and after which it gets none. It sees no edit of its file.
 LINGER, LIFETIME = 1.0, 20.0
@@ -15,19 +15,18 @@ LINGER, LIFETIME = 1.0, 20.0
 class IdleForks:
     def __init__(self, size: int) -> None:
         self._size = size
-        #: Each with what it may be used for and the timer that ends it, the oldest first.
+        #: Each with its DAG and the timer that ends it, the oldest first.
         self._idle: dict[Conversation, tuple[Hashable, asyncio.TimerHandle]] = {}
 
-    def keep(self, fork: Conversation, key: Hashable) -> None:
-        self._idle[fork] = key, asyncio.get_running_loop().call_later(LINGER, self._end, fork)
+    def keep(self, fork: Conversation, load: Load) -> None:
+        self._idle[fork] = load.dag, asyncio.get_running_loop().call_later(LINGER, self._end, fork)
         if len(self._idle) > self._size:
             self._end(next(iter(self._idle)))
 
-    def take(self, key: Hashable, since: float) -> Conversation | None:
-        """:param since: when the wait was deferred. An older fork may have older files than its worker."""
-        oldest = max(since, time.monotonic() - LIFETIME)
-        for fork, (its_key, timer) in self._idle.items():
-            if its_key == key and fork.began > oldest:
+    def take(self, load: Load) -> Conversation | None:
+        oldest = max(load.since, time.monotonic() - LIFETIME)  # or it may have older files than the worker
+        for fork, (dag, timer) in self._idle.items():
+            if dag == load.dag and fork.began > oldest:
                 timer.cancel()
                 del self._idle[fork]
                 return fork
