@@ -23,6 +23,7 @@ one_authority = Path(home, "authority.pem")
 one_authority.write_text("".join(certifi.contents().partition("-----END CERTIFICATE-----")[:2]))
 os.environ.update(
     AIRFLOW_HOME=home,
+    AIRFLOW__CORE__FERNET_KEY="k" * 43 + "=",
     AIRFLOW__CORE__LOAD_EXAMPLES="False",
     AIRFLOW__METRICS__TIMER_UNIT_CONSISTENCY="True",
     AWS_EC2_METADATA_DISABLED="true",

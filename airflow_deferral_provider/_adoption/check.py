@@ -9,7 +9,6 @@ from functools import cache, partial
 from typing import Any
 
 from airflow_deferral_provider._airflow import sdk
-from airflow_deferral_provider._backends.database.traits import traits_of
 from airflow_deferral_provider._checks.secrets import shown
 from airflow_deferral_provider._contract.plain import encode, is_plain
 from airflow_deferral_provider._contract.records import Poke, Rules, Stay
@@ -17,7 +16,6 @@ from airflow_deferral_provider._traces.bytecode import parameters_of
 from airflow_deferral_provider._worker.check import Check, InHelper, Result, Try, with_result
 
 _ENDINGS = (sdk.AirflowSensorTimeout, sdk.AirflowTaskTimeout, sdk.AirflowFailException)
-_CHANGING_METHODS = ("POST", "PUT", "PATCH", "DELETE")
 
 
 def check_of(sensor: sdk.BaseSensorOperator, common_rules: Callable[..., Rules], stay: Stay | None) -> Check:
@@ -31,7 +29,7 @@ def check_of(sensor: sdk.BaseSensorOperator, common_rules: Callable[..., Rules],
         common = common_rules(mode=own_mode if stay else "deferred", execution_timeout=seconds)
         return common._replace(timeout=_until_its_last_poke(sensor), stay=stay)
 
-    return Check(sensor, rules, cache(partial(describe, sensor)), _poke, partial(_has_effect, sensor))
+    return Check(sensor, rules, cache(partial(describe, sensor)), _poke, has_effect=lambda: False)
 
 
 def _until_its_last_poke(sensor: sdk.BaseSensorOperator) -> float:
@@ -60,13 +58,6 @@ def _as_airflow_does(sensor: sdk.BaseSensorOperator, context: Any) -> Poke:
             raise sdk.AirflowSkipException(f"Skipping because {flag} is set: {error}") from error
         raise
     return with_result(Poke(), returned)
-
-
-def _has_effect(sensor: object) -> bool:
-    """As far as the usual arguments of sensors on SQL and HTTP tell."""
-    method, sql = getattr(sensor, "method", None), getattr(sensor, "sql", None)
-    statements = [each for each in (sql if isinstance(sql, list) else [sql]) if isinstance(each, str)]
-    return str(method).upper() in _CHANGING_METHODS or any(traits_of(each).writes for each in statements)
 
 
 def describe(sensor: Any) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 from typing import Any, Literal, NamedTuple
 
 from airflow_deferral_provider._adoption import options
@@ -29,6 +30,9 @@ from airflow_deferral_provider._traces.snapshot import Snapshot
 Mode = Literal["poke", "reschedule", "deferred"]
 
 OVERRIDES_EXECUTE = "it overrides execute but not execute_complete"
+_CHANGING_METHODS = ("POST", "PUT", "PATCH", "DELETE")
+#: Airflow 3 answers these only to a worker.
+_OF_EARLIER_RUNS = re.compile(r"prev_\w+_success|get_previous_dagrun|include_prior_dates")
 _RUN_PROGRAMS = ({"subprocess"}, {"SubprocessHook"}, {"os", "system"}, {"os", "popen"})
 
 
@@ -110,8 +114,11 @@ def why_its_code_stays(task: Any, *, is_vouched_for: bool) -> Stay | None:
         return Stay(reason, "Remove its execution_timeout.")
     if missing := private.missing("adoption"):
         return Stay(f"this Airflow has no {missing[0]}", "Upgrade airflow-deferral-provider.")
-    if not is_vouched_for and _runs_programs(task):
-        return stays.ran("a program")
+    if _has_effect(task):
+        reason = "its statement or request may change something, and so must never be sent twice"
+        return Stay(reason, "Use a check that only reads, or this package's own sensor.")
+    if stay := _why_its_poke_needs_a_worker(task, is_vouched_for):
+        return stay
     return None if task.reschedule else _why_it_needs_one_process(task, cls, is_vouched_for)
 
 
@@ -127,12 +134,29 @@ def _why_it_needs_one_process(task: Any, cls: Any, is_vouched_for: bool) -> Stay
     return None
 
 
-def _runs_programs(task: Any) -> bool:
+def _has_effect(sensor: object) -> bool:
+    """As far as the usual arguments of sensors on SQL and HTTP tell."""
+    from airflow_deferral_provider._backends.database.traits import traits_of
+
+    method, sql = getattr(sensor, "method", None), getattr(sensor, "sql", None)
+    statements = [each for each in (sql if isinstance(sql, list) else [sql]) if isinstance(each, str)]
+    return str(method).upper() in _CHANGING_METHODS or any(traits_of(each).writes for each in statements)
+
+
+def _why_its_poke_needs_a_worker(task: Any, is_vouched_for: bool) -> Stay | None:
     try:
-        names = Snapshot(task).names
+        snapshot = Snapshot(task)
     except Exception:  # its first poke meets that again
-        return False
-    return any(each <= names for each in _RUN_PROGRAMS)
+        return None
+    if not is_vouched_for and any(each <= snapshot.names for each in _RUN_PROGRAMS):
+        return stays.ran("a program")
+    for word in sorted(snapshot.names | snapshot.words):
+        is_counted = task.reschedule and word == "task_reschedule_count"
+        if is_counted or (not IS_AIRFLOW_2 and _OF_EARLIER_RUNS.fullmatch(word)):
+            return Stay(
+                f"its poke uses {word}, which only a worker has", "Have an earlier task work that out."
+            )
+    return None
 
 
 def _keeps_a_clock_reading(cls: type) -> bool:

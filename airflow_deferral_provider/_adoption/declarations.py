@@ -6,6 +6,7 @@ from typing import Any
 
 from airflow_deferral_provider._adoption import options
 from airflow_deferral_provider._adoption.classes import SensorClass, path_of
+from airflow_deferral_provider._airflow.dag_files import impersonated_user
 from airflow_deferral_provider._airflow.operators import given_argument
 from airflow_deferral_provider._airflow.sdk import conf
 from airflow_deferral_provider._contract.records import Stay
@@ -48,6 +49,10 @@ def what_the_author_declared(task: Any, by_hand: str = _BY_HAND) -> Stay | None:
     for place in ("executor_config", "executor"):
         if getattr(task, place, None):
             return Stay(f"it has an {place}, so its machine may matter", f"If it does not, {by_hand}.")
+    if user := impersonated_user(task):
+        return Stay(
+            f"it runs as the user {user}, which a helper cannot", "Remove run_as_user, if it need not."
+        )
     timeout = vars(task).get("timeout", given_argument(task, "timeout"))
     if isinstance(timeout, int | float) and timeout < SHORTEST_TIMEOUT:
         return Stay(

@@ -81,24 +81,34 @@ def skip_hooks(sensor: Any) -> None:
 
 
 def is_made_on_demand(sensor: Any, attribute: str) -> bool:
-    return isinstance(inspect.getattr_static(type(sensor), attribute, None), cached_property)
+    """By a ``cached_property``, or by a method that looks whether it is there before it sets it."""
+    members = [(name, each) for cls in own_classes(type(sensor)) for name, each in vars(cls).items()]
+    for name, member in members:
+        if name == attribute and isinstance(member, cached_property):
+            return True
+        method = getattr(member, "fget", member)
+        if name not in ("execute", "pre_execute") and attribute in attributes_set_by(method):
+            steps = (
+                step for step in dis.get_instructions(inspect.unwrap(method)) if step.argval == attribute
+            )
+            if next(steps).opname != "STORE_ATTR":
+                return True
+    return False
 
 
 def is_used_after_the_wait(sensor: Any, attribute: str) -> bool:
-    """Whether code that follows the wait may count on ``poke()`` to have set it."""
+    """Whether code that follows the wait may count on a poke to have set it."""
     classes = [each for each in own_classes(type(sensor)) if not each.__module__.startswith("airflow.")]
     methods = [
         (name, each) for cls in classes for name, each in vars(cls).items() if inspect.isfunction(each)
     ]
-    return (
-        any(name in ("execute", "post_execute") for name, _ in methods)
-        and any(attribute in attributes_set_by(each) for name, each in methods if name == "poke")
-        and any(
-            attribute in inspect.unwrap(each).__code__.co_names
-            for name, each in methods
-            if name not in ("poke", "__init__")
-        )
-    )
+    uses = {
+        (attribute in attributes_set_by(each), name == "poke")
+        for name, each in methods
+        if name != "__init__" and attribute in inspect.unwrap(each).__code__.co_names
+    }
+    is_read_elsewhere = (False, False) in uses  # a method that also sets it would make another
+    return is_read_elsewhere and any(name in ("execute", "post_execute") for name, _ in methods)
 
 
 def resume_method(ti: Any) -> str | None:

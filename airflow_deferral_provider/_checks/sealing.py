@@ -1,12 +1,14 @@
-"""Encrypts a result that no worker can read again, so that an event can carry it. Airflow logs events."""
+"""Encrypts what an event or an XCom must carry and not show. Airflow logs events."""
 
 from __future__ import annotations
 
 import base64
 import json
 import secrets
+from functools import lru_cache
 from typing import Any
 
+from airflow_deferral_provider._airflow.sdk import conf
 from airflow_deferral_provider._contract import events
 from airflow_deferral_provider.sources import LastingFault
 
@@ -29,6 +31,18 @@ def unseal(stored: Any, key: str | None) -> events.Event | None:
     if not (isinstance(stored, dict) and stored.get("status") == "sealed"):
         return events.parse(stored)
     return events.Found(json.loads(decrypt(stored["token"], key)))
+
+
+def airflows_fernet() -> Any:
+    """With the keys that Airflow's own secrets are encrypted with. None if this machine has none."""
+    return _fernet_of(conf.get("core", "fernet_key", fallback=None) or "")
+
+
+@lru_cache(1)
+def _fernet_of(keys: str) -> Any:
+    from cryptography.fernet import Fernet, MultiFernet
+
+    return MultiFernet([Fernet(key.strip()) for key in keys.split(",")]) if keys else None
 
 
 def encrypt(data: bytes, key: str) -> str:

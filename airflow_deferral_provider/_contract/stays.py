@@ -30,16 +30,21 @@ def has_just_changed(what: str) -> Stay:
 
 def unstorable(what: str) -> Stay:
     reason = f"its code has set {what} to an object, a secret or a large value, which cannot be stored"
-    return Stay(reason, "Keep that in a local variable of the poke.")
+    return Stay(reason, "Keep that in a local variable. Storing a text takes a [core] fernet_key.")
 
 
 def iterates(path: str) -> Stay:
     return Stay(f"its poke can reach an iterator ({path}), which only one process has", _REMEMBER_ELSEWHERE)
 
 
-def hooks_made(what: str) -> Stay:
-    reason = f"its pre_execute or on_execute_callback makes the client {what}, and must run only once"
-    return Stay(reason, "Make the client in the poke, or in a cached_property.")
+def made_once(what: str) -> Stay:
+    reason = f"its code may make the client {what} only once, and no other process would have it"
+    return Stay(reason, "Make the client in each poke, or in a cached_property.")
+
+
+def other_key(what: str) -> Stay:
+    reason = f"This machine cannot decrypt the value that an earlier poke has given {what}"
+    return Stay(reason, "Give all workers and triggerers the same [core] fernet_key.")
 
 
 def wrote(path: str) -> Stay:

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import operator
+import traceback
 from collections.abc import Callable
 from typing import Any
 
+from airflow_deferral_provider._adoption import check
 from airflow_deferral_provider._airflow import sdk, sensors
 from airflow_deferral_provider._checks.faults import fault_of
-from airflow_deferral_provider._contract import events, memory, trigger
+from airflow_deferral_provider._contract import events, memory, stays, trigger
 from airflow_deferral_provider._contract.answer import Answer, Fault
 from airflow_deferral_provider._contract.records import Poke, TryState
 from airflow_deferral_provider._traces import pins, report
-from airflow_deferral_provider._traces.marks import ATOMS
+from airflow_deferral_provider._traces.marks import ABSENT, ATOMS, CLIENT, NOTHING
 from airflow_deferral_provider._traces.recorder import Recorder, Traces
 from airflow_deferral_provider._traces.report import Report
 from airflow_deferral_provider._traces.snapshot import SENSOR, Snapshot, spelled
 from airflow_deferral_provider._worker.check import Try
 from airflow_deferral_provider._worker.sensor import ManagedSensor
+from airflow_deferral_provider.sources import LastingFault
 
 _NOT_ADOPTED = Fault(
     "in its copy of the DAG, this sensor does not defer",
@@ -66,30 +70,41 @@ class Poker:
         # Some pokes raise until what they wait for exists. Only an error that is new needs a worker.
         if poke.error and (poke.fault or poke.silenced != self._passed_on.get("silenced")):
             return poke.fault or _lasting(poke.error)
-        self.has_left_no_trace = not traces.machine.program and all(
-            place[0] == SENSOR and issubclass(recorder.parsed.at(place).kind, (type(None), *ATOMS))
-            for place in traces.after.changed_since(recorder.parsed)
-        )
+        self.has_left_no_trace = not traces.machine.program and _shares_nothing(recorder.parsed, traces.after)
         return _not_yet(poke, state)
 
     def _go_on_from_the_worker(self, recorder: Recorder, is_one_process: bool) -> Snapshot | None:
         """Returns a snapshot of how things stand now, if it has one."""
         state, parsed = self._state, recorder.parsed
         changes = state.pins_of_changes or ()
-        moved = [place for place, _ in pins.differences(parsed, state.pins_of_the_parse)]
+        moved = [place for place, _ in pins.differences(parsed, state.pins_of_the_parse, [])]
         # Our own sensors pin their templates in every mode.
         if not is_one_process and (others := [each for each in moved if each[1] not in state.arguments]):
             raise OtherParse(spelled(others))
-        pins.restore(parsed, [*(state.pins_of_the_parse if is_one_process else ()), *changes])
+        pins.restore(parsed, state.pins_of_the_parse if is_one_process and moved else ())
+        if unreadable := pins.restore(parsed, changes):
+            why = stays.other_key(spelled(unreadable))
+            raise LastingFault(why.reason, cure=why.cure)
         return None if moved or changes or state.arguments else parsed
 
 
+def _shares_nothing(parsed: Snapshot, after: Snapshot) -> bool:
+    """With the next poke in this process. Only the sensor is a copy, and no change in a client shows."""
+    return CLIENT not in parsed.marks.values() and all(
+        place[0] == SENSOR
+        and (parsed.at(place) in (ABSENT, NOTHING) or issubclass(parsed.at(place).kind, ATOMS))
+        for place in after.changed_since(parsed, is_same=operator.eq)
+    )
+
+
 def _ending_in(error: BaseException) -> Report | None:
-    """If the poke has decided how the task ends, and not just passed an error on."""
-    decision = error.__cause__ if isinstance(error.__cause__, sdk.AirflowFailException) else error
-    if isinstance(decision, sdk.AirflowSkipException | sdk.AirflowFailException) and not decision.__context__:
-        return Report(ending=error, has_failed=isinstance(decision, sdk.AirflowFailException))
-    return None
+    """If the user's code has decided how the task ends. Under ``never_fail``, we make a skip of any error."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    decision = error.__cause__ if frame.f_globals["__name__"] == check.__name__ else error
+    if not isinstance(decision, sdk.AirflowSkipException | sdk.AirflowFailException):
+        return None
+    is_over_an_error = isinstance(decision, sdk.AirflowFailException) or decision.__context__ is not None
+    return Report(ending=error, has_failed=is_over_an_error)
 
 
 def _has_left_something(current: Try, traces: Traces, is_one_process: bool) -> bool:

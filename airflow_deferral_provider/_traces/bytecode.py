@@ -16,6 +16,11 @@ def names_in(code: CodeType) -> set[str]:
     return {name for each in _with_inner(code) for name in each.co_names}
 
 
+def words_in(code: CodeType) -> set[str]:
+    found = ((*each.co_consts, *each.co_varnames) for each in _with_inner(code))
+    return {word for words in found for word in words if isinstance(word, str)}
+
+
 def imports_in(code: CodeType) -> Iterator[tuple[int, Any, str]]:
     """For each import statement: its number of dots, the names that it takes, and the module."""
     for each in _with_inner(code):

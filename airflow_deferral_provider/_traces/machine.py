@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import hashlib
 import os
+import stat
 import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,13 +22,16 @@ _NOT_FILES = ("/dev/", "/proc/", "/sys/")
 class SavedFile(NamedTuple):
     #: As the poke gave it, so a relative path stays one.
     path: str
-    #: Where the poke has begun to append. None if it has written the whole file.
+    #: Where the poke has begun to append. None if this is the whole file.
     start: int | None
     size: int
     digest: str
     #: None if there was no room for it.
     content: bytes | None
     written_at: float
+    mode: int
+    #: It was changed in place, as a database is, so it must not replace another machine's.
+    is_edited: bool
 
     def is_here(self) -> bool:
         """As on a disk that both machines share, where somebody may have written it again since."""
@@ -37,18 +41,29 @@ class SavedFile(NamedTuple):
             return _digest(self.path, self.start, self.size) == self.digest
         return False
 
+    def can_be_put_here(self) -> bool:
+        return self.content is not None and not (self.is_edited and os.path.exists(self.path))
+
     def put_here(self) -> None:
-        if self.content is not None and not self.is_here():
+        if self.can_be_put_here() and not self.is_here():
             Path(self.path).parent.mkdir(parents=True, exist_ok=True)
-            with open(self.path, "wb" if self.start is None else "ab") as file:
-                file.write(self.content)
+            how, opener = "wb" if self.start is None else "ab", partial(os.open, mode=self.mode)
+            with open(self.path, how, opener=opener) as file:
+                file.write(self.content or b"")
+
+
+class _Opened(NamedTuple):
+    start: int | None = None
+    #: For one that may be changed in place: its time and size before.
+    stamp: object = None
+    is_edited: bool = False
 
 
 class Machine:
     """What was done to it."""
 
     def __init__(self) -> None:
-        self._starts: dict[str, int | None] = {}
+        self._opened: dict[str, _Opened] = {}
         self._folder = os.getcwd()
         #: The first that was run. What it has done cannot be seen.
         self.program: str | None = None
@@ -56,7 +71,7 @@ class Machine:
     @property
     def written(self) -> list[str]:
         """A temporary file that is gone again does not count."""
-        return [path for path in self._starts if os.path.exists(path)]
+        return [path for path, opened in self._opened.items() if _stamp(path) not in (None, opened.stamp)]
 
     def saved_files(self, room: int) -> list[SavedFile] | None:
         """None if a whole folder has been moved into place."""
@@ -64,15 +79,14 @@ class Machine:
         for path in self.written:
             if not os.path.isfile(path):
                 return None
-            start = self._starts[path]
-            size, content = max(os.path.getsize(path) - (start or 0), 0), None
+            (start, _, is_edited), status = self._opened[path], os.stat(path)
+            size, content = max(status.st_size - (start or 0), 0), None
             if size <= room:
                 with open(path, "rb") as file:
                     file.seek(start or 0)
                     content, room = file.read(size), room - size
-            files.append(
-                SavedFile(path, start, size, _digest(path, start, size), content, os.path.getmtime(path))
-            )
+            about = status.st_mtime, stat.S_IMODE(status.st_mode), is_edited
+            files.append(SavedFile(path, start, size, _digest(path, start, size), content, *about))
         return files
 
     def see(self, event: str, arguments: tuple[Any, ...]) -> None:
@@ -84,9 +98,24 @@ class Machine:
             path = path if os.getcwd() == self._folder else os.path.abspath(path)
             # Libraries keep their caches and credentials in hidden folders of the home.
             if not os.path.abspath(path).startswith((*_NOT_FILES, os.path.expanduser("~/."))):
-                appends = event == "open" and arguments[2] & os.O_APPEND
-                size = os.path.getsize(path) if os.path.isfile(path) else 0
-                self._starts[path] = self._starts.get(path, size) if appends else None
+                self._see_a_write(path, event, arguments[2] if event == "open" else 0)
+
+    def _see_a_write(self, path: str, event: str, flags: int) -> None:
+        if event == "open" and os.path.isdir(path):
+            return  # tempfile names the folder, and then the file
+        if event == "os.rename" or flags & (os.O_TRUNC | os.O_EXCL):
+            self._opened[path] = _Opened()
+        elif flags & os.O_APPEND:
+            self._opened.setdefault(path, _Opened(os.path.getsize(path) if os.path.exists(path) else 0))
+        else:
+            self._opened.setdefault(path, _Opened(stamp=_stamp(path), is_edited=True))
+
+
+def _stamp(path: str) -> object:
+    with suppress(OSError):
+        status = os.stat(path)
+        return status.st_mtime_ns, status.st_size
+    return None
 
 
 #: Not a context variable, since a library may write from threads of its own.
@@ -111,7 +140,9 @@ def _add_the_hook() -> None:
 def _on_audit(event: str, arguments: tuple[Any, ...]) -> None:
     if not _watching:
         return
-    writes = event == "os.rename" or (event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR))
+    writes = event in ("os.rename", "sqlite3.connect") or (
+        event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)
+    )
     if (writes or event in _RUNS_A_PROGRAM) and not _is_housekeeping():
         for machine in list(_watching):
             with suppress(Exception):  # an error here would be raised in the poke

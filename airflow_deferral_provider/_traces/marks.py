@@ -15,12 +15,16 @@ from types import ModuleType
 from typing import Any, NamedTuple
 from uuid import UUID
 
+from airflow_deferral_provider._airflow.sensors import attributes_set_by
+
 ATOMS = (bool, int, float, str, bytes, date, time, timedelta, Decimal, UUID, PurePath, Enum)
 SEQUENCES = (list, tuple, deque)
 SETS = (set, frozenset)
 MAX_VALUES = 200_000
 _MAX_DEPTH = 40
-_NAME_OF_A_CLIENT = re.compile("Hook|Client|Session|Connection|Engine|Resource|Logger|Api$|API$")
+#: What has one of these may hold messages, or a place in a stream.
+_LISTENING = ("subscribe", "get_message", "basic_consume", "recv")
+_NAME_OF_A_CLIENT = re.compile("Hook|Client|Session|Connection|Engine|Resource|Api$|API$")
 
 
 class TooMuch(Exception):
@@ -38,6 +42,7 @@ class Mark(NamedTuple):
 
 
 NOTHING = Mark(type(None), None)
+ABSENT = Mark(object, None)
 CLIENT = Mark(Client, None)
 
 
@@ -65,8 +70,10 @@ class Marker:
             content = self._items_of(value, path)
             self._open.remove(id(value))
             return Mark(kind, content)
+        if "Logger" in kind.__name__:
+            return NOTHING
         is_followed = self._follow(value, path)
-        if is_a_client(value):
+        if is_a_client(value) and not (is_followed and _remembers(value)):
             return CLIENT
         if issubclass(kind, Iterator) and not hasattr(kind, "fileno"):
             self.iterators.append(path)
@@ -86,7 +93,7 @@ def _name(key: Any) -> str:
 
 def is_same(one: Mark, other: Mark) -> bool:
     """A client that has been made, replaced or dropped is no change."""
-    if one == other or (one in (NOTHING, CLIENT) and other in (NOTHING, CLIENT)):
+    if one == other or (CLIENT in (one, other) and (one in (NOTHING, ABSENT) or other in (NOTHING, ABSENT))):
         return True
     if one.kind is not other.kind:
         return False
@@ -114,8 +121,28 @@ def is_a_client(value: Any) -> bool:
 def _is_a_clients_class(kind: type) -> bool:
     if issubclass(kind, Iterator | type):  # A file, a cursor and a generator have a position.
         return False
+    if any(hasattr(kind, name) for name in _LISTENING):
+        return False
     can_close = any(hasattr(kind, name) for name in ("close", "aclose", "disconnect"))
     return can_close or any(_NAME_OF_A_CLIENT.search(each.__name__) for each in kind.__mro__)
+
+
+def _remembers(client: Any) -> bool:
+    """Whether one of the user's own holds more than its settings and other clients."""
+    methods = (each for cls in type(client).__mro__ for name, each in vars(cls).items() if name != "__init__")
+    set_later = set().union(*map(attributes_set_by, methods))
+    return any(
+        isinstance(value, list | set | deque)
+        or (name in set_later and value is not None and not is_a_client(value))
+        for name, value in attributes_of(client).items()
+    )
+
+
+def texts_in(mark: Mark) -> set[str]:
+    if issubclass(mark.kind, (dict, *SEQUENCES)):
+        items = mark.content.values() if issubclass(mark.kind, dict) else mark.content
+        return set().union(*map(texts_in, items))
+    return {mark.content} if isinstance(mark.content, str) else set()
 
 
 def attributes_of(value: Any) -> dict[str, Any]:

@@ -29,7 +29,7 @@ class Report(NamedTuple):
     value: Any = None
     #: An exception with which the poke has skipped or failed the task.
     ending: BaseException | None = None
-    #: That exception is a failure, or stands for one.
+    #: That exception is a failure, or comes of an error, so a worker pokes too.
     has_failed: bool = False
     changes: Sequence[tuple[Place, Any]] = ()
     xcoms: Sequence[tuple[str, Any]] = ()

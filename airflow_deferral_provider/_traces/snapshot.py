@@ -25,13 +25,14 @@ from typing import Any
 from airflow_deferral_provider._airflow import sdk, sensors
 from airflow_deferral_provider._airflow.dag_files import plain_module_name
 from airflow_deferral_provider._traces import marks
-from airflow_deferral_provider._traces.bytecode import imports_in, names_in
-from airflow_deferral_provider._traces.marks import CLIENT, NOTHING, Mark
+from airflow_deferral_provider._traces.bytecode import imports_in, names_in, words_in
+from airflow_deferral_provider._traces.marks import ABSENT, CLIENT, Mark
 
 #: The path of an owner, which is the same in every process, and a name within it.
 Place = tuple[str, str]
 
 SENSOR, CONTEXT, ENVIRONMENT, MODULE = "self", "context", "os.environ", "module "
+_FOLDER = ("os", "getcwd()")
 _NEVER_USERS = {"airflow", "airflow_deferral_provider", *sys.stdlib_module_names}
 #: These run before or after the wait, on a worker.
 _AROUND_THE_WAIT = ("execute", "execute_complete", "pre_execute", "post_execute", "on_kill")
@@ -61,9 +62,8 @@ class Snapshot:
     ) -> None:
         self._values: dict[Place, Any] = {}
         self.marks: dict[Place, Mark] = {}
-        #: The files of the user's code that has been entered.
-        self.files: set[str] = set()
         self._names: set[str] = set()
+        self._words: set[str] = set()
         self._setters: dict[str, Callable[[str, Any], None]] = {}
         self._marker = marks.Marker(self._follow, is_outside)
         self._is_outside = is_outside
@@ -84,6 +84,8 @@ class Snapshot:
         self.read_by_the_poke = set(self.marks)
         #: All that its code mentions, and the paths of the iterators that it can reach.
         self.names, self.iterators = set(self._names), list(self._marker.iterators)
+        #: The texts and parameters in the user's part of that code, among which are the context's keys.
+        self.words = set(self._words)
 
         for cls in classes:
             for name in _AROUND_THE_WAIT:
@@ -91,16 +93,21 @@ class Snapshot:
         self._marker.mark(sensors.hooks_of(sensor), "hooks")
         if context:
             self._add(CONTEXT, context.read(), context.set)
+        # No other machine is sure to have that folder, so it is marked as an object, which cannot be stored.
+        self._setters[_FOLDER[0]] = lambda name, value: None
+        self.marks[_FOLDER] = Mark(object, os.getcwd())
         self._setters[ENVIRONMENT] = _set_variable
         # Decoding os.environ each time would cost more than all the rest.
         variables = tuple(each for each in posix.environ.items() if not each[0].startswith(b"AIRFLOW_CTX_"))
         self.marks |= _marks_of_the_environment(variables)
         self._finish()
 
-    def changed_since(self, earlier: Snapshot) -> list[Place]:
+    def changed_since(
+        self, earlier: Snapshot, is_same: Callable[[Mark, Mark], bool] = marks.is_same
+    ) -> list[Place]:
         """An object that has come or gone counts once, at the place that holds it."""
         places = self.marks.keys() | earlier.marks.keys() if self.marks != earlier.marks else ()
-        changed = (place for place in places if not marks.is_same(self.at(place), earlier.at(place)))
+        changed = (place for place in places if not is_same(self.at(place), earlier.at(place)))
         return sorted(
             place for place in changed if place[0] in self._setters and place[0] in earlier._setters
         )
@@ -112,7 +119,7 @@ class Snapshot:
         return self._values.get(place, self.at(place).content if place[0] == ENVIRONMENT else None)
 
     def at(self, place: Place) -> Mark:
-        return self.marks.get(place, NOTHING)
+        return self.marks.get(place, ABSENT)
 
     def put(self, place: Place, value: Any) -> None:
         """A container keeps its identity, since other places may hold it too."""
@@ -165,9 +172,9 @@ class Snapshot:
         if not is_users(namespace.get("__name__"), code.co_filename, self._packages):
             self._marker.mark(vars(function).get("__wrapped__"), path)
             return
-        self.files.add(code.co_filename)
         names = names_in(code)
         self._names |= names
+        self._words |= words_in(code)
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
         held = {name: each.cell_contents for name, each in cells.items() if not _is_empty(each)}
         self._add(f"{path}()", held, lambda name, value: setattr(cells[name], "cell_contents", value))

@@ -52,8 +52,8 @@ def _count(found: Report, current: Try, own_code: OwnCode) -> Result:
     if lost := [*needed, *_files_left_behind(found)]:
         raise sdk.AirflowFailException(
             "The poke was true in a helper process and is not here, so it may have taken what it found. "
-            f"But {lost[0]} cannot be pickled or is over {report.MAX_BYTES // 2**20} MiB, so it cannot be "
-            f"brought to this worker. {_CURE}"
+            f"But {lost[0]} cannot be brought to this worker. What travels must be picklable, at most "
+            f"{report.MAX_BYTES // 2**20} MiB, and replace no database. {_CURE}"
         )
     return Result(Poke(done=True, value=found.value, trust="earned"), InHelper())
 
@@ -87,7 +87,7 @@ def _take_over(found: Report, current: Try, own_code: OwnCode) -> None:
 
 
 def _files_left_behind(found: Report) -> list[str]:
-    return [f"the file {file.path}" for file in found.files if file.content is None and not file.is_here()]
+    return [f"the file {file.path}" for file in found.files if not (file.can_be_put_here() or file.is_here())]
 
 
 def _end_of_a_long_poke(event: events.StillPoking, current: Try) -> events.Event | None:

@@ -11,7 +11,7 @@ from airflow_deferral_provider._airflow import sensors
 from airflow_deferral_provider._contract import stays, troubles
 from airflow_deferral_provider._contract.records import Stay, TryState
 from airflow_deferral_provider._traces import pins
-from airflow_deferral_provider._traces.marks import Marker
+from airflow_deferral_provider._traces.marks import NOTHING, Marker, texts_in
 from airflow_deferral_provider._traces.recorder import Recorder, Traces
 from airflow_deferral_provider._traces.snapshot import SENSOR, Snapshot, spelled
 from airflow_deferral_provider._worker import memory
@@ -32,9 +32,15 @@ class OwnCode(ABC):
     is_one_process: ClassVar[bool]
 
     def __init__(self, sensor: Any, context: Any, render: Callable[[], None]) -> None:
-        render()
         self.sensor = sensor
-        self._dag_file = str(sensor.dag.fileloc if sensor.has_dag() else "")
+        unrendered = _templates_of(sensor)
+        render()
+        #: The marks of the fields that rendering has changed, before and after.
+        self._rendered = {
+            name: (unrendered.get(name, NOTHING), mark)
+            for name, mark in _templates_of(sensor).items()
+            if mark != unrendered.get(name)
+        }
         #: None if what the code can reach cannot be compared.
         self.recorder: Recorder | None = None
         with suppress(Exception):
@@ -64,6 +70,11 @@ class OwnCode(ABC):
         except Exception:  # an object of the user's can do anything when it is looked at
             return self.keep_from_helpers(result, stays.TOO_MUCH)
 
+    def _pinner(self, parsed: Snapshot) -> pins.Pinner:
+        texts = (texts_in(after) - texts_in(before) for before, after in self._rendered.values())
+        dag_file = self.sensor.dag.fileloc if self.sensor.has_dag() else ""
+        return pins.Pinner(parsed, str(dag_file), set().union(*texts))
+
     @abstractmethod
     def pick_up(self, ti: Any, state: TryState) -> None:
         """At the start of a resume."""
@@ -84,14 +95,6 @@ class _EachPokeAfresh(OwnCode):
 
     is_one_process = False
 
-    def __init__(self, sensor: Any, context: Any, render: Callable[[], None]) -> None:
-        unrendered = _templates_of(sensor)
-        super().__init__(sensor, context, render)
-        #: Each poke gets these rendered anew.
-        self._rendered = {
-            (SENSOR, name) for name, mark in _templates_of(sensor).items() if mark != unrendered.get(name)
-        }
-
     def pick_up(self, ti: Any, state: TryState) -> None:
         for key in state.pushed:  # as Airflow does before each poke
             deployment.get().delete_xcom(ti, key)
@@ -101,11 +104,11 @@ class _EachPokeAfresh(OwnCode):
 
     def _after_a_poke(self, current: Try, result: Result, parsed: Snapshot, traces: Traces) -> Result:
         if _needs_a_helper(result):
-            places = deployment.get().places_that_may_move(parsed) - self._rendered
+            rendered, pinner = {(SENSOR, name) for name in self._rendered}, self._pinner(parsed)
+            places = deployment.get().places_that_may_move(parsed) - rendered  # each poke renders those anew
             current.state = current.state._replace(pushed=traces.digests_of_xcoms)
             current.state = current.state._replace(
-                pins_of_the_parse=pins.of_the_parse(parsed, places, self._dag_file),
-                pins_of_changes=pins.of_changes(traces.before, parsed, self._dag_file),
+                pins_of_the_parse=pinner.of_the_parse(places), pins_of_changes=pinner.changes(traces.before)
             )
         return result
 
@@ -128,12 +131,13 @@ class _OneProcess(OwnCode):
         if self.recorder and state.pins_of_changes is not None:  # 0.2.0 kept nothing of what hooks did
             pins.restore(self.recorder.parsed, state.pins_of_the_parse)
             self.recorder.parsed = self.recorder.snapshot()
-            self.restore_changes(state)
+            pins.restore(self.recorder.snapshot(), state.pins_of_changes)
             sensors.skip_hooks(self.sensor)
 
     def restore_changes(self, state: TryState) -> None:
-        if self.recorder and state.pins_of_changes:
-            pins.restore(self.recorder.snapshot(), state.pins_of_changes)
+        if self.recorder and state.pins_of_changes:  # noqa: SIM102
+            if unreadable := pins.restore(self.recorder.snapshot(), state.pins_of_changes):
+                self.sensor.log.warning("%s. %s", *stays.other_key(spelled(unreadable)))
 
     def keep_from_helpers(self, result: Result, why: Stay) -> Result:
         self._stay = why
@@ -142,31 +146,37 @@ class _OneProcess(OwnCode):
     def _after_a_poke(self, current: Try, result: Result, parsed: Snapshot, traces: Traces) -> Result:
         if not (_needs_a_helper(result) or self._has_hooks):
             return result
-        if why := self._what_hooks_have_made(current, parsed, traces):
-            return self.keep_from_helpers(result, why)
+        pinner, state = self._pinner(parsed), current.state
         if not _needs_a_helper(result):  # one of our own sensors, which has no code of the user's but hooks
-            changes = pins.of_changes(traces.before, parsed, self._dag_file)
-            current.state = current.state._replace(pins_of_changes=changes)
-            return result
+            current.state = state._replace(pins_of_changes=pinner.changes(traces.before))
+            why = self._why_clients_matter(parsed, traces)
+            return self.keep_from_helpers(result, why) if why else result
         if why := _what_only_this_process_has(traces.after):
             return self.keep_from_helpers(result, why)
-        state, changed = current.state, traces.what_has_changed(current.state.pushed)
         places = deployment.get().places_that_may_move(parsed)
         current.state = state._replace(
-            pins_of_the_parse=state.pins_of_the_parse or pins.of_the_parse(parsed, places, self._dag_file),
-            pins_of_changes=pins.of_changes(traces.after, parsed, self._dag_file),
+            pins_of_the_parse=state.pins_of_the_parse or pinner.of_the_parse(places),
+            pins_of_changes=pinner.changes(traces.after),
             pushed={**state.pushed, **traces.digests_of_xcoms},
         )
-        # The next poke may compare with this one, so it must come a whole poke_interval later.
-        return _staying(result, stays.has_just_changed(changed)) if changed else result
+        if changed := traces.what_has_changed(state.pushed):
+            # The next poke may compare with this one, so it must come a whole poke_interval later.
+            return _staying(result, stays.has_just_changed(changed))
+        if (self._has_hooks or current.state.pins_of_changes) and (
+            why := self._why_clients_matter(parsed, traces)
+        ):
+            return self.keep_from_helpers(result, why)
+        return result
 
-    def _what_hooks_have_made(self, current: Try, parsed: Snapshot, traces: Traces) -> Stay | None:
-        """A client is not stored, and no later process runs the hooks."""
-        if not self._has_hooks or current.state.pins_of_changes is not None:
-            return None
-        made = traces.before.clients_made_since(parsed)
-        lost = [place for place in made if not sensors.is_made_on_demand(self.sensor, place[1])]
-        return stays.hooks_made(spelled(lost)) if lost else None
+    def _why_clients_matter(self, parsed: Snapshot, traces: Traces) -> Stay | None:
+        """No client is stored. One that a hook has made, or that came with other state, is made only once."""
+        kept = [
+            place
+            for place in traces.before.clients_made_since(parsed)
+            if traces.before.value_at(place) is traces.after.value_at(place)
+            and not sensors.is_made_on_demand(self.sensor, place[1])
+        ]
+        return stays.made_once(spelled(kept)) if kept else None
 
 
 def _needs_a_helper(result: Result) -> bool:

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from datetime import datetime
+from types import SimpleNamespace
+from unittest import mock
 
+from airflow_deferral_provider._airflow import sdk
 from airflow_deferral_provider._checks.environment import Clock
 
 
@@ -49,3 +54,11 @@ class AnnouncingClock(Clock):
     def sleep_until(self, moment: float) -> None:
         self.announce()
         self._clock.sleep_until(moment)
+
+
+def in_airflows_own_loop(clock: Clock) -> AbstractContextManager[object]:
+    """For a sensor that stays in poke mode, where this package does not run the wait."""
+    stand_in = SimpleNamespace(
+        monotonic=clock.time, sleep=lambda seconds: clock.sleep_until(clock.time() + seconds)
+    )
+    return mock.patch.object(sys.modules[sdk.BaseSensorOperator.__module__], "time", stand_in)

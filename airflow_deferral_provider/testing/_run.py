@@ -29,7 +29,7 @@ from airflow_deferral_provider._worker.check import InTriggerer
 from airflow_deferral_provider._worker.deployment import Deployment, deployment
 from airflow_deferral_provider.sources import Answer, Condition, LastingFault, Source
 from airflow_deferral_provider.sources.arguments import instant
-from airflow_deferral_provider.testing._clock import AnnouncingClock
+from airflow_deferral_provider.testing._clock import AnnouncingClock, in_airflows_own_loop
 from airflow_deferral_provider.testing._context import TaskInstance, usual_context
 from airflow_deferral_provider.testing._guards import no_blocking, stored
 from airflow_deferral_provider.testing._new_parse import Caller, newly_parsed
@@ -215,7 +215,7 @@ class SensorRun:
     def _on_worker(self, run: Callable[[Any, Any], Any]) -> SensorRun:
         self.worker_runs += 1
         self.value = self.error = None
-        with self._as_a_task(self.ti) as (task, context):
+        with self._as_a_task(self.ti) as (task, context), in_airflows_own_loop(self._clock):
             try:
                 value = self._in_its_environment().run(run, task, context)
             except sdk.TaskDeferred as deferral:

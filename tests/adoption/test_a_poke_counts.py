@@ -111,7 +111,7 @@ def test_a_skip_counts_and_an_error_is_judged_by_a_worker(steps, state):
 def test_a_result_that_cannot_travel_is_read_again_or_fails_the_task_with_the_cause(result):
     found = PokeReturnValue(True, result)
     assert run_until([*AGREED, found, found]).value[0] is result
-    assert "its result cannot be pickled or is over 4 MiB" in str(run_until([*AGREED, found, False]).error)
+    assert "its result cannot be brought to this worker" in str(run_until([*AGREED, found, False]).error)
 
 
 @pytest.mark.parametrize("disk", ["triggerers", "workers"], ids=["another disk", "a shared disk"])

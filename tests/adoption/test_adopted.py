@@ -7,7 +7,6 @@ import pickle
 import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
-from types import SimpleNamespace
 
 import pytest
 from airflow import settings
@@ -97,7 +96,7 @@ ENDINGS = [
 FLAGS = [{}, {"soft_fail": True}, {"silent_fail": True}, {"never_fail": True}]
 
 
-def run_of(sensor_class, ending, at_once, clock=None, **arguments):
+def run_of(sensor_class, ending, at_once, clock, **arguments):
     """Of a sensor whose pokes give `ending`, from the first on or from the second."""
     pokes = itertools.count(at_once)
     sensor = sensor_class(now=lambda: ending if next(pokes) else False, note="{{ ds }}", **arguments)
@@ -105,12 +104,9 @@ def run_of(sensor_class, ending, at_once, clock=None, **arguments):
 
 
 @pytest.mark.parametrize(("ending", "at_once", "flags"), list(itertools.product(ENDINGS, [0, 1], FLAGS)))
-def test_it_ends_as_airflows_own_loop_does(ending, at_once, flags, monkeypatch):
+def test_it_ends_as_airflows_own_loop_does(ending, at_once, flags):
     deferred = run_of(deferrable(Scripted), ending, at_once, FakeClock(), timeout=150, **flags)
-
-    clock = FakeClock()
-    monkeypatch.setattr(airflows_base, "time", SimpleNamespace(monotonic=clock.time, sleep=clock.advance))
-    official = run_of(Scripted, ending, at_once, timeout=150, **flags)
+    official = run_of(Scripted, ending, at_once, FakeClock(), timeout=150, **flags)
 
     assert (deferred.state, deferred.value) == (official.state, official.value)
     assert type(deferred.error) is type(official.error)

@@ -6,6 +6,7 @@ import uuid
 
 import pytest
 
+from airflow_deferral_provider._checks import sealing
 from airflow_deferral_provider._traces import pins
 from airflow_deferral_provider._traces.snapshot import Snapshot
 
@@ -51,7 +52,9 @@ MOVING = [
 
 
 @pytest.fixture
-def parse(tmp_path):
+def parse(tmp_path, configure):
+    configure("core", fernet_key=sealing.new_key())
+
     def parse(text):
         (file := tmp_path / "dag.py").write_text(DAG_FILE.format(text))
         return runpy.run_path(str(file), run_name="dag")["sensor"]
@@ -61,7 +64,7 @@ def parse(tmp_path):
 
 def pinned(sensor):
     snapshot = Snapshot(sensor)
-    return json.loads(json.dumps(pins.of_the_parse(snapshot, snapshot.read_by_the_poke, "")))
+    return json.loads(json.dumps(pins.Pinner(snapshot, "").of_the_parse(snapshot.read_by_the_poke)))
 
 
 @pytest.mark.parametrize("value", MOVING)
@@ -77,6 +80,7 @@ def test_what_each_parse_gives_anew_keeps_its_first_value(parse, place, value):
     "given",
     [
         "'tell-nobody'",
+        "{'X-Key': 'Key tell-' + str('nobody')}",
         "os.environ['HARMLESS_NAME']",
         "{'password': 'tell-' + str('nobody'), 'day': time.time()}",
         "[('Authorization', 'tell-' + str('nobody'))]",
@@ -96,8 +100,8 @@ def test_what_a_poke_has_set_is_carried(parse, value):
     first, later = (parse(PLACES[0].format("[0]")) for _ in range(2))
     parsed = Snapshot(first)
     first.given = first.more = value
-    pins.restore(Snapshot(later), json.loads(json.dumps(pins.of_changes(Snapshot(first), parsed, ""))))
-    assert (later.given, getattr(later, "more", None)) == (value, value)
+    pins.restore(Snapshot(later), json.loads(json.dumps(pins.Pinner(parsed, "").changes(Snapshot(first)))))
+    assert (later.given, later.more) == (value, value)
 
 
 @pytest.mark.parametrize(
@@ -108,4 +112,16 @@ def test_unless_it_cannot_be_stored(parse, name, value):
     parsed = Snapshot(sensor)
     setattr(sensor, name, value)
     with pytest.raises(pins.Unstorable):
-        pins.of_changes(Snapshot(sensor), parsed, "")
+        pins.Pinner(parsed, "").changes(Snapshot(sensor))
+
+
+@pytest.mark.parametrize("keys", [("", ""), (sealing.new_key(), sealing.new_key())], ids=["none", "another"])
+def test_without_a_common_fernet_key_only_what_is_no_secret_is_pinned(parse, keys, configure):
+    text = "TARGET, KEY = f'/in/{datetime.datetime.now()}', uuid.uuid4().hex\n" + PLACES[2].partition("\n")[2]
+    first, later = (parse(text.replace("self: TARGET", "self: (TARGET, KEY)")) for _ in range(2))
+    (target, secret), (_, own) = first.poke({}), later.poke({})
+    configure("core", fernet_key=keys[0])
+    stored = pinned(first)
+    configure("core", fernet_key=keys[1])
+    pins.restore(Snapshot(later), stored)
+    assert (later.poke({}), secret in json.dumps(stored)) == ((target, own), False)

@@ -17,7 +17,7 @@ from airflow_deferral_provider.sensors import RedisKeySensor, deferrable
 from airflow_deferral_provider.testing import FakeClock, SensorRun
 from airflow_deferral_provider.testing._context import TaskInstance
 from tests.servers.triggers.test_stored import RELEASES
-from tests.versions import STANDARD
+from tests.versions import AIRFLOW, STANDARD
 
 PythonSensor = importlib.import_module(f"{STANDARD}.sensors.python").PythonSensor
 
@@ -27,6 +27,7 @@ DECLARED = [
     ({"max_active_tis_per_dag": 1}, "Remove that limit"),
     ({"max_active_tis_per_dagrun": 1}, "Remove that limit"),
     ({"executor_config": {"image": "tools"}}, "If it does not"),
+    ({"run_as_user": "etl"}, "Remove run_as_user"),
     ({"timeout": 59}, "If it would"),
     ({"deferrable": False}, "Remove that argument"),
 ]
@@ -137,12 +138,19 @@ def test_one_with_code_of_its_own_stays_unless_that_may_be_repeated(verdict_on, 
         ("def on_kill(self):\n    self.stop()", "on_kill()", True),
         ("def age(self):\n    self.began = self.began or time.monotonic()", "a clock", True),
         ("def poke(self, context):\n    return subprocess.call('ls')", "runs a program", False),
+        ("method = 'POST'", "may change something", True),
         ("def poke(self, context):\n    return os.system('ls')", "runs a program", False),
     ],
 )
 def test_so_does_one_that_needs_its_process_or_its_machine(verdict_on, methods, reason, even_if_named):
     assert reason in verdict_on(methods).stay.reason
     assert (verdict_on(methods, "in_house.InHouse").mode == "poke") == even_if_named
+
+
+def test_so_does_one_that_asks_for_what_only_a_worker_has(verdict_on):
+    poke = "def poke(self, context):\n    return context[{!r}]".format
+    assert verdict_on(poke("task_reschedule_count"), mode="reschedule").mode == "reschedule"
+    assert verdict_on(poke("prev_start_date_success")).mode == ("poke" if AIRFLOW >= (3,) else "deferred")
 
 
 def as_it_starts(task, next_method=None, xcoms=()):

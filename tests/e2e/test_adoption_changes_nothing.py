@@ -12,6 +12,7 @@ SETTINGS = {
     "AIRFLOW__DEFERRAL__ADOPT_DAGS": "adopted",
     "AIRFLOW__DEFERRAL__ADOPT_POOLS": "sens*",
     "AIRFLOW__DEFERRAL__REQUEST_TIMEOUT": "6",
+    "VENDOR": "tell-nobody",
     "AIRFLOW__CORE__PARALLELISM": "8",
 }
 #: Each with a part of the reason that its log gives.
@@ -25,11 +26,14 @@ STAYING = {
     "counts_on_disk": "writes the file",
     "counts_with_an_iterator": "an iterator",
     "runs_a_program": "runs a program",
+    "WatchesAFeed": "self.feed",
+    "SetsUpOnce": "the client self.hook only once",
+    "WorksInAFolder": "getcwd()",
     "in_a_pool": "the pool mutex",
     "limited": "max_active_tis_per_dag",
 }
-#: One pokes by the clock, and the other's failure is judged by a worker.
-POKES_MAY_DIFFER = {"StopsItsJob", "takes_and_fails"}
+#: One pokes by the clock, and the others' errors are judged by a worker.
+POKES_MAY_DIFFER = {"StopsItsJob", "takes_and_fails", "takes_and_cannot_read"}
 NO_SENSOR = {"reads_the_file"}
 
 
@@ -68,6 +72,7 @@ def test_every_kind_ends_as_it_did_before(world, tmp_path):
         )
         assert {name: state for (name, _), (state, *_) in before.items() if state != "success"} == {
             "takes_and_skips": "skipped",
+            "takes_and_cannot_read": "skipped",
             "takes_and_fails": "failed",
             "StopsItsJob": "failed",
         }
@@ -77,4 +82,7 @@ def test_every_kind_ends_as_it_did_before(world, tmp_path):
             assert reason in adopted.log(name)
         assert "the pool mutex" in str(adopted.xcom("in_a_pool", key="deferral_status"))
         assert "on_kill()" in str(adopted.xcom("StopsItsJob", key="deferral_status"))
+        poked_by_workers = {name for name, _ in after if "so a worker will poke" in adopted.log(name)}
+        assert poked_by_workers == set()
+        assert "tell-nobody" not in str(adopted.xcom("keeps_its_target", key="deferral_state"))
         assert "in the middle of a poke" in adopted.log("takes_long")

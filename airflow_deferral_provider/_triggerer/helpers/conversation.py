@@ -43,7 +43,11 @@ class Conversation:
         self.helper, self.began = helper, time.monotonic()
         self._pool, self._look_ups = pool, look_ups
         self._has_ended_well = False
-        self._channel, self._leash = ask_for_a_fork(helper.requests)
+        try:
+            self._channel, self._leash = ask_for_a_fork(helper.requests)
+        except OSError:  # too many open files
+            pool.give_back(helper)
+            raise
         self._streams: tuple[asyncio.StreamReader, asyncio.StreamWriter] | None = None
 
     async def load(self, load: Load) -> Message:

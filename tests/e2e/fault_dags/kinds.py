@@ -4,21 +4,24 @@ The same sensors twice, in DAGs of which only one is adopted.
 Redis plays the world: what a sensor waits for comes at its fourth poke, and its deeds go into a list.
 """
 
+import contextlib
 import dataclasses
 import functools
 import itertools
 import os
+import sqlite3
 import subprocess
+import tempfile
 import time
 import uuid
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from airflow import DAG
+from airflow import DAG, __version__, settings
 from airflow.exceptions import AirflowFailException, AirflowSkipException
 from airflow.providers.redis.hooks.redis import RedisHook
 
-from airflow_deferral_provider.sensors import CheckSensor, RedisKeySensor
+from airflow_deferral_provider.sensors import CheckSensor, ExternalTaskSensor
 
 try:
     from airflow.providers.standard.sensors.date_time import DateTimeSensor
@@ -33,7 +36,8 @@ except ImportError:  # Airflow 2
     from airflow.sensors.python import PythonSensor
 
 PARSED_AT, BATCH = datetime.now(UTC), f"batch-{uuid.uuid4()}"
-POKES = 0
+POKES, CLIENT = 0, None
+VENDOR = f"Key {os.environ.get('VENDOR')}"
 TICKS = itertools.count(1)
 RESCHEDULED = {"mode": "reschedule", "poke_interval": 8}  # sooner, it would meet the scheduler's race
 
@@ -91,8 +95,11 @@ def takes_long():
 def saves():
     if item := take():
         Path(key("saved")).parent.mkdir(parents=True, exist_ok=True)
-        Path(key("part")).write_text(item)
-        Path(key("part")).rename(key("saved"))
+        with tempfile.NamedTemporaryFile("w", dir=key(""), delete=False) as part:
+            part.write(item)
+        os.rename(part.name, key("saved"))
+        with contextlib.closing(sqlite3.connect(key("database"))) as database:
+            database.execute("CREATE TABLE items (name)")
     return bool(item)
 
 
@@ -106,6 +113,19 @@ def takes_and_raises(error):
         raise error("the item says so")
 
 
+def takes_and_cannot_read():
+    try:
+        int(take() or 0)
+    except ValueError:
+        raise AirflowSkipException("the item is no number") from None
+
+
+def has_a_client_for(region):
+    global CLIENT
+    CLIENT = CLIENT or RegionClient(region)
+    return PokeReturnValue(has_come(), CLIENT.region)
+
+
 def is_true_only_on_the_triggerer():
     if on_the_triggerer():
         return PokeReturnValue(True, "the triggerer's")
@@ -116,6 +136,12 @@ def fails_only_on_the_triggerer():
     if on_the_triggerer():
         raise AirflowFailException("no credentials here")
     return poke_number() == 2
+
+
+def holds_no_transaction():
+    if on_the_triggerer() and __version__.startswith("2.") and settings.Session().in_transaction():
+        do("held one")
+    return has_come()
 
 
 def counts_in_a_global():
@@ -142,7 +168,64 @@ def counts_on_disk():
 
 
 def keeps_its_target(*targets):
-    return has_come() if first_seen([*targets, PARSED_AT, BATCH]) else do("moved")
+    return has_come() if first_seen([*targets, PARSED_AT, BATCH, VENDOR]) else do("moved")
+
+
+@dataclasses.dataclass
+class RegionClient:
+    region: str
+
+
+class FeedClient:
+    last = None
+
+    def has_changed(self):
+        was, self.last = self.last, has_come()
+        return was is False and self.last
+
+
+class WatchesAFeed(BaseSensorOperator):
+    feed = None
+
+    def poke(self, context):
+        self.feed = self.feed or FeedClient()
+        return self.feed.has_changed()
+
+
+class SetsUpOnce(BaseSensorOperator):
+    job = hook = None
+
+    def poke(self, context):
+        if self.job is None:
+            self.hook, self.job = RedisHook(), do("submitted") or 7
+        return self.hook.get_conn().ping() and has_come()
+
+
+class ConnectsOnDemand(BaseSensorOperator):
+    hook = None
+
+    def connect(self):
+        self.hook = self.hook or RedisHook()
+
+    def poke(self, context):
+        self.connect()
+        self.what = f"{self.task_id} in {self.dag_id}"
+        if is_done := has_come():
+            self.error = None
+        return is_done
+
+    def execute(self, context):
+        super().execute(context)
+        return [self.error, self.hook.get_conn().ping()]
+
+
+class WorksInAFolder(BaseSensorOperator):
+    def pre_execute(self, context):
+        Path(key("")).mkdir(parents=True)
+        os.chdir(key(""))
+
+    def poke(self, context):
+        return PokeReturnValue(has_come(), Path.cwd().name)
 
 
 @dataclasses.dataclass
@@ -235,7 +318,9 @@ class Patient(BaseSensorOperator):
         return has_come()
 
 
-class OursThatTakes(RedisKeySensor):
+class OursThatTakes(ExternalTaskSensor):
+    """A worker would look for the nearest run, which a helper cannot."""
+
     def poke(self, context):
         return super().poke(context) or takes()
 
@@ -248,7 +333,8 @@ def mapped(part):
 
 @task
 def reads_the_file(dag):
-    return Path(f"{dag.dag_id}/saves/saved").read_text()
+    saved = Path(f"{dag.dag_id}/saves/saved")
+    return [saved.read_text(), saved.stat().st_mode, saved.with_name("database").stat().st_size]
 
 
 def sensor(function, name=None, **arguments):
@@ -262,7 +348,7 @@ for dag_id in ("adopted", "as_before"):
             sensor(function, f"{function.__name__}_rescheduled", **RESCHEDULED)
         for function in (takes_long, is_true_only_on_the_triggerer, fails_only_on_the_triggerer):
             sensor(function)
-        for function in (counts_in_a_global, counts_in_an_xcom, counts_on_disk):
+        for function in (counts_in_a_global, counts_in_an_xcom, counts_on_disk, holds_no_transaction):
             sensor(function)
         sensor(saves) >> reads_the_file()
         sensor(lambda: takes_and_raises(AirflowSkipException), "takes_and_skips")
@@ -274,9 +360,14 @@ for dag_id in ("adopted", "as_before"):
         DateTimeSensor(task_id="in_20_seconds", target_time=datetime.now(UTC) + timedelta(seconds=20))
         for cls in (Exported, Submits, PicksItsRun, Collects, HasABaseline, Patient):
             cls(task_id=cls.__name__)
+        for cls in (WatchesAFeed, SetsUpOnce, ConnectsOnDemand, WorksInAFolder):
+            cls(task_id=cls.__name__)
+        for region in ("eu", "us", "jp"):
+            sensor(has_a_client_for, f"in_{region}", op_args=[region])
+        sensor(takes_and_cannot_read)
         Prepared(task_id="Prepared", on_execute_callback=lambda context: do("called back"))
         StopsItsJob(task_id="StopsItsJob", execution_timeout=timedelta(seconds=15))
-        OursThatTakes(task_id="OursThatTakes", redis_conn_id="redis_default", key="absent")
+        OursThatTakes(task_id="OursThatTakes", external_dag_id="absent")
         CheckSensor(task_id="check", check=take)
         mapped.expand(part=["a", "b"])
         sensor(takes, "in_a_pool", pool="mutex")

@@ -118,7 +118,7 @@ def test_workers_poke_where_users_code_must_see_the_result(backend, code, logs):
         sensor = deferrable(Official)(task_id="claim", conn_id=sensor.conn_id, sql=sensor.sql, timeout=600)
     run = run_sensor(sensor, on_wait=lambda: offer(backend, 7, 8), clock=FakeClock())
     assert (run.state, run.value, unclaimed(backend)) == ("success", None if code == "adopted" else 7, [8])
-    assert "The check may change something" in logs.warnings[0]
+    assert ("may change something" in "".join(logs.at()), code == "adopted") == (True, not run.triggers)
 
 
 @on(backends.Http)
@@ -132,14 +132,14 @@ def test_a_failure_is_not_confirmed_by_a_second_request(backend, reply, message)
 
 
 @on(backends.Http)
-def test_workers_poke_for_an_adopted_sensor_that_posts(backend, logs):
+def test_an_adopted_sensor_that_posts_stays_as_it_is(backend, logs):
     from airflow.providers.http.sensors.http import HttpSensor
 
     arguments = {name: backend.arguments[name] for name in ("http_conn_id", "endpoint")}
     sensor = deferrable(HttpSensor)(task_id="claim", method="post", timeout=600, **arguments)
     run = run_sensor(sensor, on_wait=lambda: queue_of(backend.server, 1), clock=FakeClock())
-    assert run.state == "success"
-    assert "The check may change something" in "".join(logs.warnings)
+    assert (run.state, run.triggers) == ("success", [])
+    assert "may change something" in "".join(logs.at("INFO"))
 
 
 @on(backends.PostgresSql)
