@@ -34,7 +34,7 @@ def unseal(stored: Any, key: str | None) -> events.Event | None:
 
 
 def airflows_fernet() -> Any:
-    """With the keys that Airflow's own secrets are encrypted with. None if this machine has none."""
+    """With the keys that Airflow's own secrets are encrypted with. None without a usable one."""
     return _fernet_of(conf.get("core", "fernet_key", fallback=None) or "")
 
 
@@ -42,7 +42,10 @@ def airflows_fernet() -> Any:
 def _fernet_of(keys: str) -> Any:
     from cryptography.fernet import Fernet, MultiFernet
 
-    return MultiFernet([Fernet(key.strip()) for key in keys.split(",")]) if keys else None
+    try:
+        return MultiFernet([Fernet(key.strip()) for key in keys.split(",")])
+    except ValueError:  # there is none, or only a placeholder
+        return None
 
 
 def encrypt(data: bytes, key: str) -> str:

@@ -115,7 +115,11 @@ def test_unless_it_cannot_be_stored(parse, name, value):
         pins.Pinner(parsed, "").changes(Snapshot(sensor))
 
 
-@pytest.mark.parametrize("keys", [("", ""), (sealing.new_key(), sealing.new_key())], ids=["none", "another"])
+@pytest.mark.parametrize(
+    "keys",
+    [("", ""), ("change-me", "change-me"), (sealing.new_key(), sealing.new_key())],
+    ids=["none", "a placeholder", "another"],
+)
 def test_without_a_common_fernet_key_only_what_is_no_secret_is_pinned(parse, keys, configure):
     text = "TARGET, KEY = f'/in/{datetime.datetime.now()}', uuid.uuid4().hex\n" + PLACES[2].partition("\n")[2]
     first, later = (parse(text.replace("self: TARGET", "self: (TARGET, KEY)")) for _ in range(2))

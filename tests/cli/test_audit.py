@@ -497,6 +497,16 @@ def test_under_adoption_only_what_still_holds_a_slot_is_reported(found, configur
     assert "stays in poke mode, because its execute() does not call super()" in messages["Looping"]
 
 
+def test_a_sensor_that_adoption_leaves_is_told_why_and_what_would_let_it_defer(found, configure):
+    pooled = UNABLE.replace("kind.__name__,", "kind.__name__, pool='sensors',")
+    [before] = [each for each in found(pooled, rule="holds-slot") if each["task"] == "InHouse"]
+    assert "Adoption would leave it as it is, because it is in the pool sensors" in before["cure"]
+    configure(adopt_sensors="*")
+    [after] = [each for each in found(pooled, rule="holds-slot") if each["task"] == "InHouse"]
+    assert "stays in poke mode, because it is in the pool sensors" in after["message"]
+    assert after["cure"].endswith("add sensors to [deferral] adopt_pools.")
+
+
 SUBCLASS = """
 from airflow.providers.amazon.aws.operators.ecs import EcsRunTaskOperator
 class Checked(EcsRunTaskOperator):

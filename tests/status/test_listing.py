@@ -122,3 +122,10 @@ def test_a_spoilt_xcom_spoils_no_list(status, update):
 def test_a_stored_status_is_read(stored):
     found = wait_of(TASK, stored["xcoms"], LIVE, stored["at"]).as_json()
     assert {name: found[name] for name in stored["shown"]} == stored["shown"]
+
+
+def test_a_sensor_that_stays_says_why_and_is_no_trouble():
+    found = wait(STATUS._replace(mode="poke", stays="it is in a pool", cure="Name it."), state="running")
+    assert (found.stays, found.cure, found.needs_attention) == ("it is in a pool", "Name it.", False)
+    assert list(views.matching([found], "pool")) == [found]
+    assert found.without_details().stays is None
