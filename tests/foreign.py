@@ -15,7 +15,9 @@ PARTS = (
     "_backends.redis",
     "sensors.redis",
     "_backends.http",
-    "sensors._http",
+    "_backends.http_request",
+    "_backends.descriptions",
+    "sensors._jmespath",
     "operators.http_job",
     "_airflow",
 )

@@ -5,7 +5,11 @@ from __future__ import annotations
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from airflow_deferral_provider._adoption.classifier import is_vouched_for, why_an_adopted_sensor_stays
+from airflow_deferral_provider._adoption.classifier import (
+    gives_up_its_trigger,
+    is_vouched_for,
+    why_an_adopted_sensor_stays,
+)
 from airflow_deferral_provider._airflow.sdk import BaseSensorOperator
 from airflow_deferral_provider._worker.sensor import Callbacks, ManagedSensor, failure_as_event
 
@@ -46,6 +50,11 @@ class Adopted(ManagedSensor, BaseSensorOperator):
         if late_after is not None and (stay := why_an_adopted_sensor_stays(self)):
             raise ValueError(f"late_after needs a sensor that defers, and this one does not: {stay.reason}.")
 
+    def _do_render_template_fields(self, parent: Any, *args: Any, **kwargs: Any) -> None:
+        super()._do_render_template_fields(parent, *args, **kwargs)
+        if parent is self and gives_up_its_trigger(self):  # before the official execute() looks
+            self.deferrable = False
+
     def execute(self, context: Context) -> Any:
         if self.__resume is None:
             if stay := why_an_adopted_sensor_stays(self):
@@ -81,7 +90,7 @@ class Adopted(ManagedSensor, BaseSensorOperator):
         # Only a resume gets here for a sensor that stays. It goes on in its own mode.
         stay = why_an_adopted_sensor_stays(self) if self.__resume else None
         return Try(
-            check_of(self, self._common_rules, stay)._replace(
+            check_of(self, context, self._common_rules, stay)._replace(
                 resume_at=RESUME_METHOD, on_late=self._late_callbacks, may_run_programs=is_vouched_for(self)
             ),
             context,

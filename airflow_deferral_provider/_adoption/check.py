@@ -4,32 +4,47 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
-from airflow_deferral_provider._airflow import sdk
-from airflow_deferral_provider._checks.secrets import shown
-from airflow_deferral_provider._contract.plain import encode, is_plain
+from airflow_deferral_provider._adoption import words
+from airflow_deferral_provider._adoption.stand_ins import stand_in_for
+from airflow_deferral_provider._airflow import official, sdk
+from airflow_deferral_provider._airflow.last_line import LastLine
 from airflow_deferral_provider._contract.records import Poke, Rules, Stay
-from airflow_deferral_provider._traces.bytecode import parameters_of
-from airflow_deferral_provider._worker.check import Check, InHelper, Result, Try, with_result
+from airflow_deferral_provider._status.words import description_of, words_of
+from airflow_deferral_provider._worker.check import Check, InHelper, Result, StandIn, Try, with_result
+from airflow_deferral_provider.sources import Answer
 
 _ENDINGS = (sdk.AirflowSensorTimeout, sdk.AirflowTaskTimeout, sdk.AirflowFailException)
 
 
-def check_of(sensor: sdk.BaseSensorOperator, common_rules: Callable[..., Rules], stay: Stay | None) -> Check:
+def check_of(
+    sensor: sdk.BaseSensorOperator, context: Any, common_rules: Callable[..., Rules], stay: Stay | None
+) -> Check:
     """``OwnCode`` pins its arguments, if it is in poke mode."""
     own_mode = "reschedule" if sensor.reschedule else "poke"
+    stand_in = partial(stand_in_for, sensor, context)
+    first_stand_in = cache(lambda: None if stay else stand_in())
 
     def rules() -> Rules:
         # It keeps the meaning that it had: in reschedule mode it limits one run, which Airflow sees to.
         limit = None if sensor.reschedule else sensor.execution_timeout
         seconds = limit.total_seconds() if limit else None
         common = common_rules(mode=own_mode if stay else "deferred", execution_timeout=seconds)
+        if isinstance(known := first_stand_in(), StandIn):
+            common = common._replace(
+                judge_is_pure=known.judge_is_pure, condition_may_change=known.condition_may_change
+            )
         return common._replace(timeout=_until_its_last_poke(sensor), stay=stay)
 
-    return Check(sensor, rules, cache(partial(describe, sensor)), _poke, has_effect=lambda: False)
+    @cache
+    def describe() -> str:
+        known = first_stand_in()
+        awaited = description_of(lambda: known.awaited) if isinstance(known, StandIn) else None
+        return awaited or words.describe(sensor)
+
+    return Check(sensor, rules, describe, _poke, has_effect=lambda: False, stand_in=stand_in)
 
 
 def _until_its_last_poke(sensor: sdk.BaseSensorOperator) -> float:
@@ -41,7 +56,12 @@ def _until_its_last_poke(sensor: sdk.BaseSensorOperator) -> float:
 
 
 def _poke(current: Try) -> Result:
-    return Result(_as_airflow_does(current.check.task, current.context)._replace(trust="earned"), InHelper())
+    sensor, last_line = current.check.task, LastLine()
+    if current.state.deferred_at and not sensor.reschedule:
+        official.note_an_earlier_poke(sensor)
+    with last_line.listening():
+        poke = _as_airflow_does(sensor, current.context)
+    return Result(poke._replace(trust="earned", words=words_of(Answer.not_yet(last_line.text))), InHelper())
 
 
 def _as_airflow_does(sensor: sdk.BaseSensorOperator, context: Any) -> Poke:
@@ -58,17 +78,3 @@ def _as_airflow_does(sensor: sdk.BaseSensorOperator, context: Any) -> Poke:
             raise sdk.AirflowSkipException(f"Skipping because {flag} is set: {error}") from error
         raise
     return with_result(Poke(), returned)
-
-
-def describe(sensor: Any) -> str:
-    """By its templated arguments, which are what sets one wait apart from another."""
-    function = getattr(sensor, "python_callable", None)
-    name = getattr(function, "__name__", None) or sensor.operator_name
-    given = {field: getattr(sensor, field, None) for field in sensor.template_fields}
-    with suppress(Exception):
-        if function and (by_position := given.pop("op_args", None)):
-            given["op_args"] = dict(zip(parameters_of(function), by_position, strict=False))
-        # An object's repr may hold an address that changes, or a secret.
-        if plain := {field: value for field, value in given.items() if is_plain(encode(value)) and value}:
-            return f"the poke of {name} with {shown(plain)}"
-    return f"the poke of {name}"

@@ -15,7 +15,7 @@ from airflow_deferral_provider._adoption.classes import (
 )
 from airflow_deferral_provider._adoption.declarations import NOT_CHOSEN, why_adoption_leaves
 from airflow_deferral_provider._adoption.execute import class_with_code_before_the_wait
-from airflow_deferral_provider._airflow import private, sensors
+from airflow_deferral_provider._airflow import official, private, sensors
 from airflow_deferral_provider._airflow.operators import (
     code_of,
     deferrable_argument,
@@ -44,6 +44,8 @@ class Verdict(NamedTuple):
     needs_a_helper: bool = False
     #: Why it does not defer, though it is wrapped or the options choose it.
     stay: Stay | None = None
+    #: It is not ours, and yet its wait is run by this package.
+    is_adopted: bool = False
 
 
 def classify(task: Any) -> Verdict:
@@ -51,9 +53,10 @@ def classify(task: Any) -> Verdict:
     code = code_of(task.__class__)
     if is_ours(task):
         verdict = of_ours(task)
-    elif is_adopted(task) and not deferrable_argument(task):
+    elif is_adopted(task) and (not deferrable_argument(task) or gives_up_its_trigger(task)):
         stay = why_an_adopted_sensor_stays(task)
-        verdict = Verdict(_own_mode(task) if stay else "deferred", stay and stay.reason, True, stay)
+        mode = _own_mode(task) if stay else "deferred"
+        verdict = Verdict(mode, stay and stay.reason, not has_a_stand_in(task), stay, is_adopted=True)
     else:
         obstacle = _why_its_own_trigger_is_not_used(task)
         defers = deferrable_argument(task) and not obstacle
@@ -65,6 +68,23 @@ def classify(task: Any) -> Verdict:
         if verdict.mode != "deferred"
         else verdict
     )
+
+
+def has_a_stand_in(task: Any) -> bool:
+    """Once it is adopted, one of our sources watches for it, unless its arguments are unusual."""
+    return official.name_of(task) is not None
+
+
+def may_give_up_its_trigger(task: Any) -> bool:
+    """Nobody has asked for that trigger, or the sensor would not use it with these arguments."""
+    if not (deferrable_argument(task) and has_a_stand_in(task)):
+        return False
+    return official.defers_only_by_default(task) or bool(_why_its_own_trigger_is_not_used(task))
+
+
+def gives_up_its_trigger(task: Any) -> bool:
+    """For an adopted sensor. One that could not defer without its own trigger keeps that."""
+    return may_give_up_its_trigger(task) and not why_an_adopted_sensor_stays(task)
 
 
 def why_it_was_left(task: Any) -> Stay | None:

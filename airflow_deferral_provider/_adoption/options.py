@@ -8,6 +8,10 @@ from fnmatch import fnmatchcase
 from airflow_deferral_provider._airflow.sdk import conf
 
 
+def are_set() -> bool:
+    return bool(_patterns("adopt_sensors"))
+
+
 def match_class(path: str) -> bool:
     return _matches(path, _patterns("adopt_sensors"))
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from airflow_deferral_provider._adoption import classifier
 from airflow_deferral_provider._adoption.adopted import RESUME_METHOD
-from airflow_deferral_provider._adoption.check import describe
 from airflow_deferral_provider._adoption.subclasses import deferring_subclass
+from airflow_deferral_provider._adoption.words import describe
 from airflow_deferral_provider._airflow.operators import code_of
 from airflow_deferral_provider._airflow.sensors import resume_method, skip_hooks
 from airflow_deferral_provider._airflow.worker import first_poke_time

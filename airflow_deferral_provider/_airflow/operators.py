@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dis
 import inspect
-from datetime import datetime
 from functools import lru_cache
 from itertools import pairwise
 from types import CodeType
@@ -32,10 +31,6 @@ def why_it_declines_to_defer(operator: Any) -> str | None:
 
 def is_airflow_2s_external_sensor(operator: Any) -> bool:
     return any(owner.__module__ == "airflow.sensors.external_task" for owner in operator.__class__.__mro__)
-
-
-def awaited_dates(external_sensor: Any, logical_date: datetime) -> list[datetime]:
-    return list(external_sensor._get_dttm_filter({"logical_date": logical_date}))
 
 
 def was_given(operator: Any, argument: str) -> bool:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from functools import cached_property, lru_cache
 from typing import Any
 
-from airflow_deferral_provider._airflow import sdk
+from airflow_deferral_provider._airflow import official, sdk
 from airflow_deferral_provider._airflow.sdk import IS_AIRFLOW_2
 
 _OURS = "airflow_deferral_provider."
@@ -29,7 +29,7 @@ def own_classes(cls: type) -> list[type]:
 
 
 def own_attributes(sensor: Any) -> dict[str, Any]:
-    not_own = attributes_that_are_not_own(type(sensor))
+    not_own = attributes_that_are_not_own(type(sensor)) | official.scratch_attributes(sensor)
     return {
         name: value
         for name, value in vars(sensor).items()

@@ -3,6 +3,9 @@
 # Not "from __future__ import annotations", under which TypedDict cannot see NotRequired.
 from typing import Any, Literal, NotRequired, TypedDict
 
+#: The most runs of another DAG that one condition names.
+MAX_RUNS = 1000
+
 
 class OnConnection(TypedDict):
     """Conditions that agree in these share a client."""
@@ -77,6 +80,8 @@ class SqlCondition(DatabaseCondition):
     fail_on_empty: bool
     #: Any row will do, for a worker to judge. Otherwise its first cell must be true.
     any_row: bool
+    #: Another query decides, so not even a worker's may write.
+    read_only: NotRequired[bool]
 
 
 class AuditRows(DatabaseCondition):
@@ -110,6 +115,8 @@ class ExternalTaskCondition(TypedDict):
     check_existence: bool
     #: The date that an ``execution_delta`` would count from.
     relative_to: str | None
+    #: The official sensor decides, and it goes by how many instances are in each list of states.
+    by_counts: NotRequired[bool]
 
 
 class ClockCondition(TypedDict):

@@ -60,6 +60,16 @@ def _locate(key: str, bucket_name: Any, match: str) -> tuple[str, str]:
     return bucket, key
 
 
+def s3_options(region_name: Any, verify: Any, botocore_config: Any) -> dict[str, Any]:
+    options = {
+        "region_name": region_name or None,
+        # A template makes text of a boolean, and text is the path of a CA bundle.
+        "verify": {"True": True, "False": False, "None": None, "": None}.get(str(verify), verify),
+        "botocore_config": encode(botocore_config),
+    }
+    return {name: value for name, value in options.items() if value is not None}
+
+
 def audit_rows(
     conn_id: Any, audit_table: Any, match: Mapping[str, Any], status_column: Any, success_states: Any
 ) -> AuditRows:

@@ -116,7 +116,8 @@ def _safety_interval(it: Situation) -> float:
     rules, started_at = it.rules, it.state.started_at
     if it.poke.trust == "earned":
         return pace.interval(pace.SAFETY_INTERVAL, started_at, pace.MAX_SAFETY_INTERVAL, it.now)
-    if _rejected(it) or rules.condition_may_change:
+    is_settled = rules.judge_is_pure and not troubles.doubt_in(it.woken_by)
+    if (_rejected(it) and not is_settled) or rules.condition_may_change:
         return pace.SAFETY_INTERVAL
     if rules.recheck_interval:
         return rules.recheck_interval

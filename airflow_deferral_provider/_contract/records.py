@@ -74,6 +74,8 @@ class Rules(NamedTuple):
     late_after: float | None = None
     #: A worker may work out another condition than the one that it gave to the trigger.
     condition_may_change: bool = False
+    #: What a worker has turned down, it would turn down again.
+    judge_is_pure: bool = False
     min_deferral: float = 0.0
     max_outage: float = 1800.0
     recheck_interval: float = 0.0

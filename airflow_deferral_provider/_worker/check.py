@@ -30,6 +30,20 @@ class InHelper(NamedTuple):
     """While the task is deferred, a helper process runs the same ``Check.poke`` as a worker does."""
 
 
+class StandIn(NamedTuple):
+    """A source of ours that can watch for a sensor that is not ours, so that no helper need poke."""
+
+    source: str
+    condition: Condition
+    awaited: str
+    optional_conn_id: str | None = None
+    #: What the trigger finds ends the wait, though it may be gone before a worker could poke.
+    may_come_and_go: bool = False
+    #: These two are as in ``Rules``.
+    judge_is_pure: bool = True
+    condition_may_change: bool = False
+
+
 class Result(NamedTuple):
     """Of one poke."""
 
@@ -61,6 +75,8 @@ class Check(NamedTuple):
     on_late: Sequence[Callable[..., Any]] = ()
     #: Whether a poke that runs a program may do so on any machine.
     may_run_programs: bool = True
+    #: Only for a sensor that is not ours. In place of a stand-in, it may give the reason that there is none.
+    stand_in: Callable[[], StandIn | str | None] | None = None
 
 
 class Try:

@@ -30,6 +30,8 @@ def own_code_of(sensor: Any, context: Any, render: Callable[[], None]) -> OwnCod
 
 class OwnCode(ABC):
     is_one_process: ClassVar[bool]
+    #: Set once the wait must keep to this process for good.
+    stay: Stay | None = None
 
     def __init__(self, sensor: Any, context: Any, render: Callable[[], None]) -> None:
         self.sensor = sensor
@@ -121,11 +123,9 @@ class _OneProcess(OwnCode):
     def __init__(self, sensor: Any, context: Any, render: Callable[[], None]) -> None:
         super().__init__(sensor, context, render)
         self._has_hooks = bool(sensors.hooks_of(sensor))
-        #: Set once the wait must keep to this process for good.
-        self._stay: Stay | None = None
 
     def poke(self, current: Try) -> Result:
-        return _staying(current.check.poke(current), self._stay) if self._stay else super().poke(current)
+        return _staying(current.check.poke(current), self.stay) if self.stay else super().poke(current)
 
     def pick_up(self, ti: Any, state: TryState) -> None:
         if self.recorder and state.pins_of_changes is not None:  # 0.2.0 kept nothing of what hooks did
@@ -140,7 +140,7 @@ class _OneProcess(OwnCode):
                 self.sensor.log.warning("%s. %s", *stays.other_key(spelled(unreadable)))
 
     def keep_from_helpers(self, result: Result, why: Stay) -> Result:
-        self._stay = why
+        self.stay = why
         return _staying(result, why)
 
     def _after_a_poke(self, current: Try, result: Result, parsed: Snapshot, traces: Traces) -> Result:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, NoReturn
 
 from airflow_deferral_provider._airflow import sdk
@@ -24,7 +25,7 @@ from airflow_deferral_provider._contract.records import (
     Trouble,
 )
 from airflow_deferral_provider._contract.states import Situation
-from airflow_deferral_provider._worker import handover, helpers_poke, lateness, memory
+from airflow_deferral_provider._worker import handover, helpers_poke, lateness, memory, stand_in
 from airflow_deferral_provider._worker.check import Result, Try
 from airflow_deferral_provider._worker.deployment import deployment
 from airflow_deferral_provider._worker.handover import Handover
@@ -87,7 +88,7 @@ class WorkerRun:
         else:
             started = getattr(current.ti, "start_date", None)
             current.start(started.timestamp() if isinstance(started, datetime) else current.now())
-        event = sealing.unseal(stored_event, current.state.effect_key)
+        event = stand_in.as_the_sensor_has_it(sealing.unseal(stored_event, current.state.effect_key), current)
         current.state, ending, notices = worker.after_event(
             current.rules, current.state, event, current.now()
         )
@@ -97,13 +98,18 @@ class WorkerRun:
     def _wait(self, event: Event | None) -> Ending | Handover:
         current, news, disputed = self._try, event, None
         while not (ending := worker.before_poke(current.rules, current.state, current.now())):
-            result, news = helpers_poke.poke_after(news, current, self._own_code), None
+            result, news = self._poke(news), None
             disputed = disputed or result.poke.disputed  # it stands until the task defers
             result = result._replace(poke=result.poke._replace(disputed=disputed))
             current.refresh_rules()  # the poke may have changed its poke_interval
             if step := self._take_in(event, result) or self._pause(event, result):
                 return step
         return ending
+
+    def _poke(self, news: Event | None) -> Result:
+        poke = partial(helpers_poke.poke_after, news, self._try, self._own_code)
+        may_defer = self._try.rules.mode == "deferred" and not self._own_code.stay
+        return stand_in.around(poke, self._try) if may_defer else poke()
 
     def _take_in(self, event: Event | None, result: Result) -> Ending | None:
         current, poke, was_late = self._try, result.poke, self._try.state.is_late

@@ -8,8 +8,9 @@ from urllib.parse import quote
 
 from airflow_deferral_provider._airflow.masker import masked
 from airflow_deferral_provider._airflow.sdk import AirflowFailException
+from airflow_deferral_provider._backends.http_request import http_request
 from airflow_deferral_provider.sensors import BaseDeferrableSensor
-from airflow_deferral_provider.sensors._http import expression, http_request
+from airflow_deferral_provider.sensors._jmespath import expression
 from airflow_deferral_provider.sources import LastingFault, arguments
 
 if TYPE_CHECKING:

@@ -9,10 +9,9 @@ from itertools import islice
 from typing import Any
 
 from airflow_deferral_provider._airflow import timetables
+from airflow_deferral_provider._backends.conditions import MAX_RUNS
 from airflow_deferral_provider.sources import LastingFault, arguments, spell_time
 
-#: The most runs that one sensor waits for.
-MAX_RUNS = 1000
 #: Far enough for a schedule that runs on 29 February.
 _LONGEST_LOOK_BACK = timedelta(days=9 * 366)
 #: A run whose time of day is skipped by the clocks comes late. It is only seen by starting before that.

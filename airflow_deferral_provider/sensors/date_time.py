@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
+from airflow_deferral_provider._backends import descriptions
 from airflow_deferral_provider.sensors.base import BaseDeferrableSensor
 from airflow_deferral_provider.sources import arguments, spell_time
 
@@ -66,4 +67,4 @@ class DateTimeSensor(BaseDeferrableSensor):
         return {"moment": self._moment.isoformat()}
 
     def describe(self) -> str:
-        return f"the time {spell_time(self._moment)}"
+        return descriptions.moment(self._moment)

@@ -9,11 +9,13 @@ from airflow.utils.state import State
 
 from airflow_deferral_provider._airflow import external_task as official
 from airflow_deferral_provider._airflow.sdk import AirflowSkipException
+from airflow_deferral_provider._backends import descriptions
+from airflow_deferral_provider._backends.conditions import MAX_RUNS
 from airflow_deferral_provider.sensors import _schedule
 from airflow_deferral_provider.sensors._calendar import earlier_by
 from airflow_deferral_provider.sensors._context import dag_timezone, date_of_run
 from airflow_deferral_provider.sensors.base import BaseDeferrableSensor
-from airflow_deferral_provider.sources import LastingFault, arguments, spell_time
+from airflow_deferral_provider.sources import LastingFault, arguments
 
 if TYPE_CHECKING:
     from airflow_deferral_provider._airflow.sdk import Context
@@ -126,8 +128,8 @@ class ExternalTaskSensor(BaseDeferrableSensor):
 
     def read_context(self, context: Context, started_at: datetime) -> None:
         dates = {arguments.instant("The upstream's date", date) for date in self._get_dttm_filter(context)}
-        if len(dates) > _schedule.MAX_RUNS:
-            raise LastingFault(f"One sensor can wait for at most {_schedule.MAX_RUNS:,} runs.")
+        if len(dates) > MAX_RUNS:
+            raise LastingFault(f"One sensor can wait for at most {MAX_RUNS:,} runs.")
         self._dates = sorted(dates)
         own = (
             self.is_replaced(name, ExternalTaskSensor) for name in ("_get_dttm_filter", "_get_logical_date")
@@ -155,16 +157,7 @@ class ExternalTaskSensor(BaseDeferrableSensor):
         }
 
     def describe(self) -> str:
-        condition, dates = self.condition(), self._dates or []
-        group = condition["group_id"] and f"the group {condition['group_id']}"
-        part = ", ".join(condition["task_ids"]) or group
-        what = f"{part} in the DAG {condition['dag_id']}" if part else f"the DAG {condition['dag_id']}"
-        if len(dates) > 1:
-            when = f", in {len(dates)} runs from {spell_time(dates[0])} to {spell_time(dates[-1])}"
-        else:
-            when = f" at {spell_time(dates[0])}" if dates else ", of which no run is due"
-        allowed = condition["allowed"]
-        return what + when + ("" if allowed == ["success"] else f" (in the state {' or '.join(allowed)})")
+        return descriptions.upstream(self.condition())
 
     def answer_judge(self) -> Callable[[Answer, Context], Any]:
         return self._judge

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from airflow_deferral_provider._airflow.sdk import BaseHook
+from airflow_deferral_provider._backends import descriptions
 from airflow_deferral_provider.sensors.matching import MatchingSensor
 from airflow_deferral_provider.sources import arguments
 
@@ -68,4 +69,4 @@ class FileSensor(MatchingSensor):
         }
 
     def describe(self) -> str:
-        return f"the file {self.filepath} on {self.fs_conn_id}{self.describe_rules()}"
+        return descriptions.file(self.filepath, self.fs_conn_id) + self.describe_rules()

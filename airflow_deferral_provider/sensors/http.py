@@ -3,8 +3,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from airflow_deferral_provider._airflow.masker import masked
-from airflow_deferral_provider.sensors._http import expression, http_request
+from airflow_deferral_provider._backends import descriptions
+from airflow_deferral_provider._backends.http_request import http_request
+from airflow_deferral_provider.sensors._jmespath import expression
 from airflow_deferral_provider.sensors.base import BaseDeferrableSensor
 from airflow_deferral_provider.sources import arguments
 
@@ -89,16 +90,12 @@ class HttpSensor(BaseDeferrableSensor):
         }
 
     def describe(self) -> str:
-        path = masked(str(self.endpoint)).partition("?")[0] or "/"  # a query may hold a token of any name
-        parameters = (
-            f" with {self.without_secrets(self.request_params)}"
-            if isinstance(self.request_params, dict) and self.request_params
-            else ""
-        )
+        parameters = self.without_secrets(self.request_params)
+        request = descriptions.request(self.method, self.endpoint, parameters, self.http_conn_id)
         tests = [f"`{self.success_when}`"] if self.success_when else []
         tests += ["its callable"] if self.response_check else []
         judged = f" (accepted by {' and '.join(tests)})" if tests else ""
-        return f"{self.method.upper()} {path}{parameters} on {self.http_conn_id}{judged}"
+        return request + judged
 
     def answer_judge(self) -> Callable[[Answer, Context], Any] | None:
         return None if self.response_check is None else self._check_response

@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
 from airflow_deferral_provider._airflow.sdk import conf
+from airflow_deferral_provider._backends import descriptions
 from airflow_deferral_provider.sensors.base import BaseDeferrableSensor
 from airflow_deferral_provider.sources import arguments, spell_time
 
@@ -73,7 +74,7 @@ class MatchingSensor(BaseDeferrableSensor):
         if self._quiet_period:
             parts.append(f"unchanged for {self._quiet_period:g} s")
         if self.answer_judge():
-            parts.append("accepted by its callable")
+            parts.append(descriptions.BY_A_CALLABLE)
         return f" ({', '.join(parts)})" if parts else ""
 
     def _on_success(self, result: Any) -> Any:

@@ -3,6 +3,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from airflow_deferral_provider._backends import descriptions
 from airflow_deferral_provider.sensors.base import BaseDeferrableSensor
 from airflow_deferral_provider.sources import arguments
 
@@ -37,4 +38,4 @@ class RedisKeySensor(BaseDeferrableSensor):
         }
 
     def describe(self) -> str:
-        return f"the Redis key {self.key} on {self.redis_conn_id}"
+        return descriptions.redis_key(self.key, self.redis_conn_id)

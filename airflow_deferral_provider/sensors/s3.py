@@ -5,10 +5,9 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
-from airflow_deferral_provider._airflow.masker import masked
-from airflow_deferral_provider._backends import locations
+from airflow_deferral_provider._backends import descriptions, locations
 from airflow_deferral_provider.sensors.matching import MatchingSensor
-from airflow_deferral_provider.sources import arguments, encode
+from airflow_deferral_provider.sources import arguments
 
 if TYPE_CHECKING:
     from airflow_deferral_provider._airflow.sdk import Context
@@ -128,17 +127,9 @@ class S3KeySensor(MatchingSensor):
                 "min_count", self.min_count, "needs wildcard_match or use_regex to be over 1"
             )
         is_ambient = self.aws_conn_id is None or (self._has_no_conn_id and not self.aws_conn_id)
-        options = {
-            "region_name": self.region_name or None,
-            # A template makes text of a boolean, and text is the path of a CA bundle.
-            "verify": {"True": True, "False": False, "None": None, "": None}.get(
-                str(self.verify), self.verify
-            ),
-            "botocore_config": encode(self.botocore_config),
-        }
         return {
             "conn_id": None if is_ambient else arguments.text("aws_conn_id", self.aws_conn_id),
-            "options": {name: value for name, value in options.items() if value is not None},
+            "options": locations.s3_options(self.region_name, self.verify, self.botocore_config),
             "keys": self._keys(),
             "match": self._match,
             "forbidden_means_missing": bool(self.forbidden_means_missing),
@@ -149,8 +140,7 @@ class S3KeySensor(MatchingSensor):
         }
 
     def describe(self) -> str:
-        keys = ", ".join(f"s3://{bucket}/{key}" for bucket, key in self._keys())
-        return f"{masked(keys):.700}{self.describe_rules()}"
+        return descriptions.s3_keys(self._keys()) + self.describe_rules()
 
     @property
     def _match(self) -> Literal["exact", "wildcard", "regex"]:

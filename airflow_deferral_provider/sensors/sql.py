@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from airflow_deferral_provider._airflow.masker import masked
 from airflow_deferral_provider._airflow.sdk import BaseHook, PokeReturnValue
-from airflow_deferral_provider._backends import locations
+from airflow_deferral_provider._backends import descriptions, locations
 from airflow_deferral_provider._backends.rows import first_cell
 from airflow_deferral_provider.sensors.base import BaseDeferrableSensor
 from airflow_deferral_provider.sources import LastingFault, arguments, encode
@@ -83,10 +83,9 @@ class SqlSensor(BaseDeferrableSensor):
         }
 
     def describe(self) -> str:
-        parameters = f" with {self.without_secrets(self.parameters)}" if self.parameters else ""
-        sql = " ".join(self.without_secrets(self.sql).split())
-        query = f"the query `{sql:.300}`{parameters} on {self.conn_id}"
-        return f"{query} (accepted by its callable)" if self.answer_judge() else query
+        sql, parameters = self.without_secrets(self.sql), self.without_secrets(self.parameters)
+        query = descriptions.query(sql, parameters, self.conn_id)
+        return f"{query} ({descriptions.BY_A_CALLABLE})" if self.answer_judge() else query
 
     def answer_judge(self) -> Callable[[Answer, Context], Any] | None:
         return self._judge_row if self.success or self.failure or self.selector is not first_cell else None

@@ -5,9 +5,10 @@ from datetime import UTC, datetime, time, timedelta
 from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo
 
+from airflow_deferral_provider._backends import descriptions
 from airflow_deferral_provider.sensors._context import dag_timezone, date_of_run
 from airflow_deferral_provider.sensors.base import BaseDeferrableSensor
-from airflow_deferral_provider.sources import arguments, spell_time
+from airflow_deferral_provider.sources import arguments
 
 if TYPE_CHECKING:
     from airflow_deferral_provider._airflow.sdk import Context
@@ -22,7 +23,7 @@ class _ClockSensor(BaseDeferrableSensor):
         return {"moment": self.target_datetime.isoformat()}
 
     def describe(self) -> str:
-        return f"the time {spell_time(self.target_datetime)}"
+        return descriptions.moment(self.target_datetime)
 
 
 class TimeSensor(_ClockSensor):

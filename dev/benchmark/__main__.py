@@ -4,11 +4,25 @@ import argparse
 import resource
 import sys
 
-from . import arrivals, chaos, external, helpers, latency, loop, page, report, results, targets, triggerer
+from . import (
+    adopted,
+    arrivals,
+    chaos,
+    external,
+    helpers,
+    latency,
+    loop,
+    page,
+    report,
+    results,
+    targets,
+    triggerer,
+)
 
 LEVELS = {
     "loop": loop,
     "triggerer": triggerer,
+    "adopted": adopted,
     "latency": latency,
     "external": external,
     "helpers": helpers,

@@ -16,7 +16,7 @@ from .results import Figures, record
 from .scenarios import EXTERNAL_DATE, EXTERNAL_INTERVAL, UPSTREAM_DAGS, UPSTREAM_TASKS
 from .triggerer import take_over
 
-SIDES = ("idle", "ours", "official", "reschedule")
+SIDES = ("idle", "ours", "adopted", "official", "reschedule")
 WAITS = UPSTREAM_DAGS * UPSTREAM_TASKS
 DAGS = [Path(__file__).with_name(name) for name in ("dag.py", "external_dags.py")]
 ENV = {

@@ -18,6 +18,7 @@ SIDES = {
     "poke": "Official `S3KeySensor`, poke mode",
     "reschedule": "Official `S3KeySensor`, reschedule mode",
     "official": "Official `S3KeySensor`, deferred",
+    "adopted": "**Official `S3KeySensor`, adopted**",
     "ours": "**Our `S3KeySensor`, deferred**",
     "push": "**Our `FileSensor`, deferred**, which is told of the arrival",
 }
@@ -39,6 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> bool:
     run_name = secrets.token_hex(4)
     env = {"PYTHONPATH": str(ROOT), "BENCH_RUN": run_name}
+    env |= {"AIRFLOW__DEFERRAL__ADOPT_SENSORS": "*", "AIRFLOW__DEFERRAL__ADOPT_DAGS": "adopted"}
     dags = [Path(__file__).with_name("latency_dags.py")]
     with Backends() as backends, Airflow(backends.postgres, dags, env=env) as airflow:
         airflow.store_connections(

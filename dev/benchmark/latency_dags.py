@@ -13,6 +13,7 @@ SENSORS = {
     "poke": partial(OfficialSensor, mode="poke"),
     "reschedule": partial(OfficialSensor, mode="reschedule"),
     "official": partial(OfficialSensor, deferrable=True),
+    "adopted": OfficialSensor,
     "ours": partial(S3KeySensor, deferrable=True),
     "push": partial(FileSensor, deferrable=True),
 }

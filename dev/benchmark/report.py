@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 
 from dev.harness.environments import ROOT
 
-from . import chart, latency, targets
+from . import adopted, chart, external, latency, targets
 from .results import RUNS, Results, progress
 from .sample import figure
-from .scenarios import OFFICIAL, TITLES, UNBATCHED
+from .scenarios import ADOPTED, OFFICIAL, TITLES, UNBATCHED
 from .targets import above_idle, on_one_loop, over_idle, times_less
 from .triggerer import OFFICIAL_SHARE
 
@@ -90,6 +90,18 @@ def _triggerer(results: Results) -> list[str]:
     return [_table(["", *TRIGGERER_COLUMNS.values()], rows)]
 
 
+def _adopted(results: Results) -> list[str]:
+    rows = (
+        [
+            TITLES[name],
+            *(figure(results, f"adopted/{name}/{side}", "cpu_per_minute") for side in adopted.SIDES),
+            targets.adopted_over_ours(results, name),
+        ]
+        for name in ADOPTED
+    )
+    return [_table(["CPU-seconds a minute", "Our own class", "Official, adopted", "Ratio"], rows)]
+
+
 def _latency(results: Results) -> list[str]:
     rows = (
         [title, *(figure(results, f"latency/{side}", key) for key in ("mean_s", "longest_s"))]
@@ -105,7 +117,8 @@ def _external(results: Results) -> list[str]:
     rows = [
         ["Triggers that only sleep", cpu("idle"), "-"],
         ["**Ours**", cpu("ours"), above_idle(results, "external", "ours")],
-        ["Official, deferred", cpu("official"), above_idle(results, "external", "official")],
+        ["**Official, adopted**", cpu("adopted"), above_idle(results, "external", "adopted")],
+        ["Official, with its own trigger", cpu("official"), above_idle(results, "external", "official")],
         ["Official, in reschedule mode (scaled up from 20 waits)", "-", cpu("reschedule")],
     ]
     return [_table(["1,000 waits", "CPU-seconds a minute", "Above idle"], rows)]
@@ -145,8 +158,9 @@ _LOOP_RUNS = [
 LEVELS = {
     "loop": (_loop, [f"loop/{name}/1000" for name in _LOOP_RUNS]),
     "triggerer": (_triggerer, [f"triggerer/{name}" for name in TRIGGERER_COLUMNS]),
+    "adopted": (_adopted, [f"adopted/{name}/{side}" for name in ADOPTED for side in adopted.SIDES]),
     "latency": (_latency, [f"latency/{side}" for side in latency.SIDES]),
-    "external": (_external, [f"external/{side}" for side in ("idle", "ours", "official", "reschedule")]),
+    "external": (_external, [f"external/{side}" for side in external.SIDES]),
     "helpers": (_helpers, [f"helpers/{side}" for side in ("idle", "ours", "reschedule")]),
     "page": (_page, ["page"]),
     "arrivals": (_arrivals, ["arrivals/bare", "arrivals/files"]),

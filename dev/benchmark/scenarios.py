@@ -30,6 +30,8 @@ OFFICIAL = {name: "s3-prefix" for name in TITLES if name.startswith("s3-")}
 OFFICIAL |= {"audit": "sql", "sql": "sql", "http": "http", "files": "files"}
 #: These have no official trigger, so they are compared with themselves when each wait asks alone.
 UNBATCHED = ("object-storage",)
+#: In these, an adopted official sensor is compared with our own.
+ADOPTED = ("s3-prefix", "sql")
 #: Each has a bucket of its name.
 ON_MINIO = ("s3-lake", "s3-spread", "s3-prefix", "object-storage", "http")
 

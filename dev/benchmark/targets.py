@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from .results import Results
 from .sample import Sample, figure
-from .scenarios import INTERVAL, OFFICIAL, TITLES
+from .scenarios import ADOPTED, INTERVAL, OFFICIAL, TITLES
 
 # How many times less than the official trigger, and plain limits.
 FACTORS = {
@@ -33,7 +33,7 @@ NAMES = {"cpu_ms": "CPU", "kib_per_wait": "memory", "mib": "memory", "cpu_per_mi
 def show(results: Results) -> None:
     if not results:
         print("No runs are saved yet, so there is nothing to report.")
-    for level in (loop, triggerer, external, helpers, page):
+    for level in (loop, triggerer, adopted, external, helpers, page):
         if any(name.partition("/")[0] == level.__name__ for name in results):
             print(f"\n{level.__name__}", *level(results), sep="\n")
 
@@ -87,16 +87,30 @@ def triggerer(results: Results) -> Iterator[str]:
         yield _verdict(f"{title}: statuses written after a takeover", writes, at_most=0)
 
 
+def adopted_over_ours(results: Results, scenario: str) -> Sample:
+    ours, theirs = (
+        figure(results, f"adopted/{scenario}/{side}", "cpu_per_minute") for side in ("ours", "adopted")
+    )
+    return theirs / ours
+
+
+def adopted(results: Results) -> Iterator[str]:
+    for scenario in ADOPTED:
+        yield _verdict(
+            f"{TITLES[scenario]}: CPU over our own class", adopted_over_ours(results, scenario), at_most=1.2
+        )
+
+
 def above_idle(results: Results, level: str, side: str, key: str = "cpu_per_interval") -> Sample:
     return figure(results, f"{level}/{side}", key) - figure(results, f"{level}/idle", key)
 
 
 def external(results: Results) -> Iterator[str]:
-    # Less than a tenth of a second is lost in the noise of the idle run.
-    ratio = above_idle(results, "external", "official") / above_idle(results, "external", "ours").paired(
-        0.1, max
-    )
-    yield _verdict("Official CPU above idle over ours", ratio, at_least=25)
+    for side in ("ours", "adopted"):
+        # Less than a tenth of a second is lost in the noise of the idle run.
+        cpu = above_idle(results, "external", side).paired(0.1, max)
+        ratio = above_idle(results, "external", "official") / cpu
+        yield _verdict(f"Official CPU above idle over {side}", ratio, at_least=25)
 
 
 def cpu_per_helper_poke(results: Results) -> Sample:

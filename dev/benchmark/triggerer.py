@@ -50,12 +50,12 @@ def run(arguments: argparse.Namespace) -> bool:
         for name in arguments.only:
             side, scenario = SIDES[name]
             waits = arguments.waits // OFFICIAL_SHARE if side == "official" else arguments.waits
-            measure = partial(_measure, backends, side, scenario, waits, arguments)
+            measure = partial(measure_one, backends, side, scenario, waits, arguments)
             passed.append(record(f"triggerer/{name}/{waits}", measure, ours=side != "official"))
     return all(passed)
 
 
-def _measure(
+def measure_one(
     backends: Backends, side: str, scenario: str, waits: int, arguments: argparse.Namespace
 ) -> Figures:
     run, limit = secrets.token_hex(4), arguments.limit if side == "official" else 240
@@ -101,10 +101,12 @@ def _measure(
         # Spread over an interval, so that one of them has only just missed a check.
         samples, burst = range(waits - SAMPLES, waits), range(waits // 5)
         figures |= _delays("wake", meet(samples, pause=INTERVAL / SAMPLES))
-        if side == "ours":
+        if side != "official":
             figures |= _delays("burst", meet(burst))
             for index, event in airflow.db.query(EVENTS):
-                if '"found"' not in event or not (index in samples or index in burst):
+                if ('"found"' if side == "ours" else '"saw"') not in event or not (
+                    index in samples or index in burst
+                ):
                     raise RuntimeError(f"Wait {index} ended with {event[:500]}")
         return figures
 

@@ -26,7 +26,7 @@ def build(side: str, scenario: str, run: str, index: int) -> BaseTrigger:
         return _in_a_helper(index)
     if scenario == "mixed":
         scenario = MIXED[index % len(MIXED)]
-    builder = _official if side == "official" else _ours
+    builder = {"official": _official, "adopted": _adopted}.get(side, _ours)
     return builder(scenario, scenario.replace("-", "_"), target(scenario, run, index))
 
 
@@ -89,7 +89,29 @@ def _official(scenario: str, conn_id: str, name: str) -> BaseTrigger:
     return S3KeyTrigger(scenario, name, aws_conn_id=conn_id, poke_interval=INTERVAL)
 
 
+def _adopted(scenario: str, conn_id: str, name: str) -> BaseTrigger:
+    from airflow.providers.amazon.aws.sensors.s3 import S3KeySensor
+    from airflow.providers.common.sql.sensors.sql import SqlSensor
+
+    if scenario == "sql":
+        sensor = SqlSensor(task_id="x", conn_id=conn_id, sql=_sql(name))
+    else:
+        sensor = S3KeySensor(task_id="x", aws_conn_id=conn_id, bucket_name=scenario, bucket_key=name)
+    return _stand_in(sensor, {}, poke_interval=INTERVAL, **_from_its_worker(scenario))
+
+
+def _stand_in(sensor: Any, context: Any, **plan: Any) -> BaseTrigger:
+    """As the official sensor's worker builds it under adoption."""
+    from airflow_deferral_provider._adoption.stand_ins import stand_in_for
+    from airflow_deferral_provider._checks.blocking import find_source
+    from airflow_deferral_provider.triggers.conditions import trigger_for
+
+    source, condition, *_ = stand_in_for(sensor, context)
+    return trigger_for(find_source(source), condition=condition, trust="confirm", **plan)
+
+
 def _on_another_dag(side: str, index: int) -> BaseTrigger:
+    from airflow.providers.standard.sensors.external_task import ExternalTaskSensor
     from airflow.providers.standard.triggers.external_task import WorkflowTrigger
 
     from airflow_deferral_provider import sensors, triggers
@@ -102,6 +124,11 @@ def _on_another_dag(side: str, index: int) -> BaseTrigger:
     }
     if side == "official":
         return WorkflowTrigger(**awaited, logical_dates=[EXTERNAL_DATE], poke_interval=EXTERNAL_INTERVAL)
+    if side == "adopted":
+        unedited = ExternalTaskSensor(task_id="x", **awaited)
+        return _stand_in(
+            unedited, {"logical_date": EXTERNAL_DATE}, poke_interval=EXTERNAL_INTERVAL, recheck_at=NEVER
+        )
     sensor = sensors.ExternalTaskSensor(task_id="x", **awaited)
     sensor.read_context({"logical_date": EXTERNAL_DATE}, EXTERNAL_DATE)
     return triggers.ExternalTaskTrigger(

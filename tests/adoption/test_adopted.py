@@ -3,6 +3,7 @@
 import copy
 import importlib
 import itertools
+import logging
 import pickle
 import subprocess
 import sys
@@ -281,7 +282,7 @@ def test_it_is_described_by_its_arguments_and_not_by_the_context_that_a_poke_add
     sensor = deferrable(PythonSensor)(task_id="t", python_callable=lambda **_: False, op_kwargs={"job": 7})
     run = SensorRun(sensor, context={"ds": "day"}).start()
     assert (run.status["awaited"], warnings_in(logs)) == (
-        "the poke of <lambda> with {'op_kwargs': {'job': 7}}",
+        "<lambda>(), where job is 7",
         [],
     )
 
@@ -290,5 +291,37 @@ def test_it_is_described_by_its_arguments_and_not_by_the_context_that_a_poke_add
 def test_a_secret_that_is_passed_by_position_is_not_stored(exported):
     sensor = deferrable(PythonSensor)(task_id="wait", python_callable=exported, op_args=["eu", "tell-nobody"])
     run = SensorRun(sensor).start()
-    assert "'region': 'eu'" in run.status["awaited"]
+    assert "region is eu" in run.status["awaited"]
     assert "tell-nobody" not in repr([run.status, run.triggers, run.xcoms])
+
+
+def logs_it(sensor, text):
+    sensor.log.info("Job %s is %s.", 7, text)
+
+
+def prints_it(sensor, text):
+    print("Asking.\nJob", 7, "is", text)
+
+
+def logs_it_elsewhere(sensor, text):
+    logging.getLogger("airflow.task").warning("Job 7 is %s", text)
+    logging.getLogger("airflow.hooks.base").warning("Retrieving connection 'jobs'")
+
+
+@deferrable
+class Talking(Scripted):
+    def __init__(self, *, say, **kwargs):
+        super().__init__(**kwargs)
+        self.say = say
+
+    def poke(self, context):
+        self.say(self, self.now())
+        return False
+
+
+@pytest.mark.parametrize("say", [logs_it, prints_it, logs_it_elsewhere])
+def test_its_answer_is_the_last_line_that_its_poke_has_logged(say, secret):
+    text = f"queued for {secret('tell-nobody')}"
+    run = SensorRun(Talking(say=say, now=lambda: text, note="nightly")).start()
+    assert run.status["awaited"] == "Talking, where note is nightly"
+    assert run.status["answer"] == "Job 7 is queued for ***"

@@ -4,6 +4,7 @@ import asyncio
 import pkgutil
 import time
 from datetime import timedelta
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -15,8 +16,10 @@ from airflow_deferral_provider._airflow.sdk import AirflowSensorTimeout, Airflow
 from airflow_deferral_provider._airflow.upstream import upstream
 from airflow_deferral_provider.sensors import ExternalTaskSensor
 from airflow_deferral_provider.testing import FakeDag, run_sensor
+from airflow_deferral_provider.testing._context import TaskInstance
 from dev.harness.airflow import AIRFLOW_3
 from tests.e2e.upstream import HOUR, NOON, RUNS, ingest_in
+from tests.official import ends_as_in_poke_mode, triggers_of, unedited
 from tests.servers.triggers.test_stored import RELEASES, deferred_as_stored
 from tests.support import answered, defer, fails, make, succeeds, until, watch
 from tests.versions import AIRFLOW
@@ -338,3 +341,46 @@ def test_a_direct_poke_works_as_in_users_own_tests(ingest):
     ingest.set_run("success")
     assert waiting.poke(CONTEXT)
     assert waiting.external_dates_filter == "2026-02-14T12:00:00+00:00"
+
+
+@st.composite
+def histories(draw):
+    """Each step sets some states. `load` is a mapped task."""
+    _, arguments = draw(scenes())
+    if arguments.keys().isdisjoint(["external_task_id", "external_task_ids", "external_task_group_id"]):
+        changes = st.fixed_dictionaries({"dag": st.sampled_from(["success"] * 3 + ["failed", "queued"])})
+    else:
+        state = st.sampled_from(["success"] * 4 + ["failed", "skipped", "running"])
+        names = ["extract", "finalise", "checks.rows", "checks.deep.sums"]
+        tasks = dict.fromkeys(names, state) | {"load": st.lists(state, min_size=1, max_size=3)}
+        changes = st.fixed_dictionaries(tasks)
+        if "external_task_id" in arguments and draw(st.booleans()):
+            arguments["external_task_id"] = "load"
+    step = st.fixed_dictionaries(dict.fromkeys(RUNS, changes))
+    return arguments | {"check_existence": draw(st.booleans())}, draw(st.lists(step, min_size=1, max_size=3))
+
+
+def test_an_adopted_official_sensor_ends_as_it_does_in_poke_mode(ingest, configure, monkeypatch):
+    configure(adopt_sensors="*")
+    if AIRFLOW_3:
+        api = pkgutil.resolve_name("airflow.sdk.execution_time.task_runner:RuntimeTaskInstance")
+        for name in ("get_ti_count", "get_dr_count", "get_task_states"):
+            monkeypatch.setattr(TaskInstance, name, staticmethod(getattr(api, name)), raising=False)
+    seen = set()
+
+    def apply(step):
+        for run_id, states in step.items():
+            ingest.set_run(states["dag"], run_id) if "dag" in states else ingest.set(states, run_id)
+
+    @settings(max_examples=40)
+    @given(histories())
+    def compare(history):
+        arguments, steps = history
+        sensor = unedited("ExternalTaskSensor", external_dag_id="ingest", **arguments)
+        steps = [ingest.reset, *(partial(apply, step) for step in steps)]
+        ending, run = ends_as_in_poke_mode(sensor, steps, logical_date=NOON)
+        assert set(triggers_of(run)) <= {"ExternalTaskTrigger"}
+        seen.add((ending.state, bool(run.triggers)))
+
+    compare()
+    assert seen >= {("success", True), ("failed", True), ("skipped", True)}

@@ -42,7 +42,8 @@ class SqlSource(DatabaseSource[SqlCondition]):
         if (traits := self._traits.get(sql)) is None:
             traits = self._traits[sql] = await self.in_thread(traits_of, sql, asks_airflow=False)
         # The triggerer shares what it takes for a read, so the server has to hold it to that.
-        read_only = traits.calls_function and not traits.writes and not self.on_worker
+        must_only_read = not self.on_worker or conditions[0].get("read_only", False)
+        read_only = traits.calls_function and not traits.writes and must_only_read
         result = await self.pool.query(sql, parameters, keep=_first_row, traits=traits, read_only=read_only)
 
         def conclude() -> list[Answer]:

@@ -71,6 +71,8 @@ class ExternalTaskSource(Source[ExternalTaskCondition]):
 
     def _answer(self, dag: upstream.Upstream, runs: Runs, condition: ExternalTaskCondition) -> Answer:
         found = verdict.on(runs, condition, self.on_worker)
+        if condition.get("by_counts") and (counts := verdict.counts_that_may_end_it(found, runs, condition)):
+            return Answer.found(note=found.note, fingerprint=counts, shown=found.note or None)
         if found.kind in ("allowed", "skipped", "failed"):
             value: Any = found.instances or (runs.states_by_id() if self.on_worker else runs.tally)
             return Answer.found(value, note=found.note, fingerprint=found.kind, details=found.kind)

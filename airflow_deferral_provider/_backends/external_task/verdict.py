@@ -11,6 +11,7 @@ from airflow_deferral_provider._backends.conditions import ExternalTaskCondition
 from airflow_deferral_provider._backends.external_task.runs import Runs, is_instance_name
 from airflow_deferral_provider.sources import spell_time
 
+_ENDINGS: tuple[Literal["allowed", "skipped", "failed"], ...] = ("allowed", "skipped", "failed")
 _MOST_NAMED = 3
 _WORDS = {
     None: "has not started",
@@ -40,6 +41,21 @@ def on(runs: Runs, condition: ExternalTaskCondition, on_worker: bool) -> Verdict
             runs, condition, runs.group(group), {f"task in the group {group}": runs.group(group)}
         )
     return _on_runs(runs, condition)
+
+
+def counts_that_may_end_it(found: Verdict, runs: Runs, condition: ExternalTaskCondition) -> str | None:
+    """For the official sensor, whose rule differs by version. Its verdict can change only when these do."""
+    names, group = condition["task_ids"], condition["group_id"]
+    if not (names or group):
+        return repr(sorted(runs.tally.items())) if found.kind in _ENDINGS else None
+    if runs.are_none_there:
+        return None
+    instances = runs.instances_of_all(names) if names else runs.group(str(group))
+    states = [state for run in instances.values() for state in run.values()]
+    counts = {kind: sum(state in condition[kind] for state in states) for kind in _ENDINGS}
+    wanted = len(names) * len(runs.dates) if names else len(states)
+    may_end = found.kind in _ENDINGS or counts["allowed"] == wanted > 0
+    return repr([*counts.values(), len(states)]) if may_end else None
 
 
 def _on_runs(runs: Runs, condition: ExternalTaskCondition) -> Verdict:

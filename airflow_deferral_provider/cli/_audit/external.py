@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from airflow_deferral_provider._adoption.classifier import is_official, is_ours
-from airflow_deferral_provider._airflow.operators import awaited_dates
+from airflow_deferral_provider._airflow.official import awaited_dates
 from airflow_deferral_provider._backends.external_task.verdict import spell_delta
 from airflow_deferral_provider.cli._audit.findings import Finding
 from airflow_deferral_provider.cli._audit.load import Folder
@@ -104,7 +104,7 @@ def _missed_runs(task: Task, upstream: Any) -> tuple[str, str] | None:
 def _wrong_schedule(sensor: Any, dag_id: str, ours: Schedule, theirs: Schedule) -> tuple[str, str] | None:
     cure = f"Give external_schedule the schedule and time zone of {dag_id}."
     try:
-        awaited = [date for run in _sample(ours) for date in awaited_dates(sensor, run)]
+        awaited = [date for run in _sample(ours) for date in awaited_dates(sensor, {"logical_date": run})]
     except LastingFault as fault:
         return f"{str(fault).rstrip('.')}.", cure
     if missing := next((date for date in awaited if theirs.latest(date) != date), None):

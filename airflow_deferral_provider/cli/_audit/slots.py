@@ -7,7 +7,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from airflow_deferral_provider._adoption.classes import SensorClass, path_of
-from airflow_deferral_provider._adoption.classifier import is_official, is_ours, why_its_code_stays
+from airflow_deferral_provider._adoption.classifier import (
+    has_a_stand_in,
+    is_official,
+    is_ours,
+    why_its_code_stays,
+)
 from airflow_deferral_provider._adoption.declarations import what_the_author_declared
 from airflow_deferral_provider._airflow.dag_files import impersonated_user
 from airflow_deferral_provider._worker.deployment import impersonated
@@ -73,6 +78,8 @@ def _cure(task: Task) -> str:
     operator = task.operator
     if task.stay:
         return task.stay.cure
+    if has_a_stand_in(operator) and not why_its_code_stays(operator, is_vouched_for=True):
+        return _way_in(task)
     if not task.obstacle and not is_official(operator, *_WORSE_DEFERRED):
         return _pass_the_argument(task)
     for name in _REPLACED + _WORSE_DEFERRED:
@@ -86,14 +93,15 @@ def _cure(task: Task) -> str:
 
 
 def _way_in(task: Task) -> str:
-    """For a sensor that cannot defer by itself."""
     cls = task.operator.__class__
     if stay := why_its_code_stays(task.operator, is_vouched_for=True):
         return f"It cannot defer, because {stay.reason}. {stay.cure}"
     by_hand = "@task.deferrable_sensor" if task.kind == "@task.sensor" else f"deferrable({cls.__name__})"
     if stay := what_the_author_declared(task.operator):
         return f"Use {by_hand}. Adoption would leave it as it is, because {stay.reason}."
-    way_in = f"Use {by_hand}, or add {path_of(cls)} to [deferral] adopt_sensors."
+    way_in = f"Add {path_of(cls)} to [deferral] adopt_sensors, or use {by_hand}."
     if stay := why_its_code_stays(task.operator, is_vouched_for=False):
         return f"First check that this is harmless: {stay.reason}. {way_in}"
+    if SensorClass.of(cls).must_be_named:
+        return f"First check that the triggerer sees the same files. {way_in}"
     return way_in

@@ -30,11 +30,12 @@ class Task:
     #: What will run.
     operator: Any
     is_sensor: bool
-    #: These four are the classifier's verdict.
+    #: These five are the classifier's verdict.
     mode: Mode
     obstacle: str | None
     needs_a_helper: bool
     stay: Stay | None
+    is_adopted: bool
     #: The line that built it, then the lines that called that one.
     places: list[Place]
     #: Where its ``@task.sensor`` function starts.
@@ -55,7 +56,7 @@ class Task:
     @property
     def defers_by_itself(self) -> bool:
         """With a trigger of its own, whose faults are then the task's."""
-        return self.mode == "deferred" and not self.needs_a_helper
+        return self.mode == "deferred" and not (self.needs_a_helper or self.is_adopted)
 
     @property
     def kind(self) -> str:

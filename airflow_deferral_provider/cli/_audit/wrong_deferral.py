@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from airflow_deferral_provider._adoption.classifier import is_official
+from airflow_deferral_provider._adoption.classes import path_of
+from airflow_deferral_provider._adoption.classifier import has_a_stand_in, is_official
 from airflow_deferral_provider._airflow.operators import is_airflow_2s_external_sensor, was_given
 from airflow_deferral_provider._airflow.sdk import IS_AIRFLOW_2
 from airflow_deferral_provider.cli._audit import mapping, skipped_code
 from airflow_deferral_provider.cli._audit.findings import Finding
 from airflow_deferral_provider.cli._audit.load import Folder
 from airflow_deferral_provider.cli._audit.tasks import Task
-
-_CURE = "Use ExternalTaskSensor from airflow_deferral_provider.sensors, which takes the same arguments."
 
 
 def check(task: Task, folder: Folder) -> Iterator[Finding]:
@@ -23,7 +22,15 @@ def check(task: Task, folder: Folder) -> Iterator[Finding]:
     is_deferred = task.defers_by_itself and is_official(task.operator, "ExternalTaskSensor")
     if is_deferred and (faults := list(_faults(task.operator, folder))):
         message = f"Deferred, the official sensor {', and '.join(faults)}."
-        yield Finding("wrong-when-deferred", task, message, _CURE)
+        yield Finding("wrong-when-deferred", task, message, _cure(task.operator))
+
+
+def _cure(sensor: Any) -> str:
+    ours = "ExternalTaskSensor from airflow_deferral_provider.sensors, which takes the same arguments."
+    if not has_a_stand_in(sensor):
+        return f"Use {ours}"
+    adopt = f"Add {path_of(type(sensor))} to [deferral] adopt_sensors"
+    return f"{adopt}{', and remove deferrable=True' * was_given(sensor, 'deferrable')}. Or use {ours}"
 
 
 def _faults(sensor: Any, folder: Folder) -> Iterator[str]:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
+from airflow_deferral_provider._adoption import options
 from airflow_deferral_provider._airflow import private
 from airflow_deferral_provider._airflow.deployment import CAPACITY_OPTION
 from airflow_deferral_provider._airflow.sdk import conf
@@ -106,15 +107,23 @@ def judge(census: Census, option: str, capacity: int, open_files: int) -> Iterat
 
 
 def settings() -> Iterator[Finding]:
+    if options.are_set():
+        yield Finding("ok", "adopt_sensors", "It is set, so the sensors that it takes in defer.")
+    else:
+        cure = (
+            "Set [deferral] adopt_sensors = * to defer your sensors as they are. "
+            "`AIRFLOW__DEFERRAL__ADOPT_SENSORS='*' airflow-deferral audit dags/` shows what would stay."
+        )
+        yield Finding("note", "adopt_sensors", "It is not set, so no sensor is adopted.", cure)
     if conf.getboolean("operators", "default_deferrable", fallback=False):
         yield Finding("ok", "default_deferrable", "It is on.")
     else:
         cure = (
-            "Pass deferrable=True to sensors. [operators] default_deferrable defers operators too, so set it "
-            "only once `AIRFLOW__OPERATORS__DEFAULT_DEFERRABLE=True airflow-deferral audit dags/` finds no "
+            "[operators] default_deferrable defers operators too, so set it only once "
+            "`AIRFLOW__OPERATORS__DEFAULT_DEFERRABLE=True airflow-deferral audit dags/` finds no "
             "wrong-when-deferred."
         )
-        yield Finding("note", "default_deferrable", "It is off, so a sensor defers only when told to.", cure)
+        yield Finding("note", "default_deferrable", "It is off. Adoption does not need it.", cure)
     try:
         Settings.load()
     except LastingFault as fault:

@@ -23,6 +23,10 @@ if TYPE_CHECKING:
 #: It has no DAGs and is sure to be here, so it shows whether a helper starts at all.
 _ANY_FILE = DagFile(None, None, airflow_deferral_provider.__file__)
 _MAX_NAMED = 3
+_WHO_NEEDS_THEM = (
+    "Sensors that run their own code need them. This package's sensors, and the official ones that "
+    "it can watch for, do not."
+)
 
 
 def examine(progress: Progress) -> Iterator[Finding]:
@@ -40,7 +44,7 @@ def examine(progress: Progress) -> Iterator[Finding]:
         causes = [fault.message for fault in faults if fault.cure == cure]
         named = "; ".join(causes[:_MAX_NAMED])
         message = f"A helper process cannot load {len(causes)} of {len(files)} DAG files here: {named}."
-        yield Finding("warning", "helpers", message, cure or "")
+        yield Finding("warning", "helpers", f"{message} {_WHO_NEEDS_THEM}", cure or "")
     if not faults:
         known = counted(len(files), "DAG file")
         yield Finding("ok", "helpers", f"A helper starts here, and loads the {known} that Airflow knows.")

@@ -58,7 +58,7 @@ class Migration:
     def _migrate(self, file: SourceFile, modules: Modules) -> None:
         path, source = file.path, EditableFile(file.text)
         others = Others(source, modules.by_file.get(path) or Module.read(path, file.text), modules)
-        result = rewrite(source, imports_only=self._arguments.imports_only, why_done=others.why_it_is_done)
+        result = rewrite(source, imports_only=self._arguments.imports_only, as_it_is=others.way_in_as_it_is)
         sensors = sorted([*result.sensors, *others.find()])
         try:
             self._change(file, result.text)

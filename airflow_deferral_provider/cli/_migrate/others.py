@@ -15,10 +15,9 @@ from airflow_deferral_provider.cli._migrate import uses
 from airflow_deferral_provider.cli._migrate.classes import FoundClass, sensor_class
 from airflow_deferral_provider.cli._migrate.modules import Module, Modules
 from airflow_deferral_provider.cli._migrate.official import BY_HAND, REPLACEMENTS
-from airflow_deferral_provider.cli._migrate.outcomes import Outcome, Sensor
+from airflow_deferral_provider.cli._migrate.outcomes import Advice, Sensor
 from airflow_deferral_provider.cli._migrate.source import EditableFile
 
-Advice = tuple[Outcome, str]
 _DEFERS: Advice = ("done", "It defers already.")
 _COVERED: Advice = ("done", "[deferral] adopt_sensors covers it.")
 _OURS: Advice = (
@@ -45,11 +44,11 @@ class Others(NamedTuple):
             elif uses.builds_tasks(source, node) and (cls := self._class_of(node)):
                 yield Sensor(source.line(node), cls.name, *self._advice(node, cls))
 
-    def why_it_is_done(self, node: cst.CSTNode) -> str | None:
-        """For an official sensor that cannot be moved, but may defer as it is."""
+    def way_in_as_it_is(self, node: cst.CSTNode) -> Advice | None:
+        """For an official sensor that cannot be moved, but defers already or can be adopted."""
         if cls := uses.builds_tasks(self.source, node) and self._class_of(node):
             outcome, reason = self._advice(node, cls)
-            return reason if outcome == "done" else None
+            return (outcome, reason) if outcome in ("done", "adoptable") else None
         return None
 
     def _class_of(self, node: cst.CSTNode) -> FoundClass | None:
@@ -90,7 +89,10 @@ def _way_in(cls: FoundClass) -> Advice:
     if cls.path and not obstacle and _is_covered(cls.path, cls.facts):
         return _COVERED
     if not cls.is_in_the_folder and cls.name in BY_HAND:
-        return "by-hand", f"Use {BY_HAND[cls.name]}."
+        if obstacle or not cls.path:
+            return "by-hand", f"Use {BY_HAND[cls.name]}."
+        adopt = f"Add {cls.path} to [deferral] adopt_sensors, and a helper will poke it."
+        return "by-hand", f"{adopt} For shared requests, use {BY_HAND[cls.name]}."
     if obstacle:
         return "left", f"{cls.name} cannot be adopted: {obstacle}."
     if cls.path is None:

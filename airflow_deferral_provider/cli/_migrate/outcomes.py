@@ -7,6 +7,8 @@ from typing import Literal, NamedTuple
 #: These are in the JSON.
 Outcome = Literal["moved", "done", "adoptable", "by-hand", "left"]
 UNFINISHED: tuple[Outcome, ...] = ("adoptable", "by-hand", "left")
+#: An outcome and its reason.
+Advice = tuple[Outcome, str]
 
 
 class Sensor(NamedTuple):

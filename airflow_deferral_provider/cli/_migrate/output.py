@@ -19,6 +19,10 @@ _TITLES = {
     "by-hand": "Replaceable by hand",
 }
 _MOST_PLACES = 3
+_NO_EDIT = (
+    "You need not move a sensor to defer it. With [deferral] adopt_sensors = *, the official ones are "
+    "batched, sit out an outage and say why they wait. Move those that need this package's own arguments."
+)
 
 
 def parts(data: dict[str, Any], files: int) -> Iterator[RenderableType]:
@@ -33,6 +37,8 @@ def parts(data: dict[str, Any], files: int) -> Iterator[RenderableType]:
         if data[key]:
             rows = [(item["file"], item["line"] or "", item["reason"]) for item in data[key]]
             yield table(title, ["File", "Line", "Why"], rows)
+    if any(each["outcome"] == "moved" for each in data["sensors"]) and not data["written"]:
+        yield _NO_EDIT
     yield _account(data, files)
     changed = counted(len(data["changes"]), "file")
     if data["changes"]:

@@ -11,12 +11,12 @@ from libcst.helpers import get_full_name_for_node
 
 from airflow_deferral_provider.cli._migrate import uses
 from airflow_deferral_provider.cli._migrate.official import MODULES, OURS, REPLACEMENTS
-from airflow_deferral_provider.cli._migrate.outcomes import Sensor
+from airflow_deferral_provider.cli._migrate.outcomes import Advice, Sensor
 from airflow_deferral_provider.cli._migrate.source import EditableFile
 
 Import = cst.Import | cst.ImportFrom
-#: Says why a sensor that stays where it is needs nothing more, if that is so.
-WhyDone = Callable[[cst.CSTNode], str | None]
+#: Says how a sensor that stays where it is can defer, if it can.
+AsItIs = Callable[[cst.CSTNode], Advice | None]
 
 
 class Result(NamedTuple):
@@ -28,14 +28,14 @@ class Result(NamedTuple):
     sensors: list[Sensor]
 
 
-def rewrite(source: EditableFile, *, imports_only: bool, why_done: WhyDone = lambda _: None) -> Result:
-    return _Rewrite(source, imports_only, why_done).result()
+def rewrite(source: EditableFile, *, imports_only: bool, as_it_is: AsItIs = lambda _: None) -> Result:
+    return _Rewrite(source, imports_only, as_it_is).result()
 
 
 class _Rewrite:
-    def __init__(self, source: EditableFile, imports_only: bool, why_done: WhyDone) -> None:
+    def __init__(self, source: EditableFile, imports_only: bool, as_it_is: AsItIs) -> None:
         self.source = source
-        self.why_done = why_done
+        self.as_it_is = as_it_is
         self.imports_only = imports_only
         self.left: list[tuple[int, str]] = []
         self.notes: list[tuple[int, str]] = []
@@ -49,7 +49,7 @@ class _Rewrite:
                 self.obstacles[use.node] = reason
                 if "." not in use.spelling:
                     self.blocked_at.setdefault(use.spelling, source.line(use.node))
-                if not why_done(use.node):
+                if not as_it_is(use.node):
                     self.left.append((source.line(use.node), reason))
         self.moving = [
             use for use in self.uses if use.node not in self.obstacles and use.spelling not in self.blocked_at
@@ -77,8 +77,8 @@ class _Rewrite:
             reason = f"{use.spelling} shares its import with line {other}, which cannot be moved."
         if not reason:
             return Sensor(line, name, "moved", f"It becomes {OURS}.{use.replacement}.")
-        done = self.why_done(use.node)
-        return Sensor(line, name, "done", done) if done else Sensor(line, name, "left", reason)
+        outcome, advice = self.as_it_is(use.node) or ("left", reason)
+        return Sensor(line, name, outcome, f"{reason} {advice}" if outcome == "adoptable" else advice)
 
     def _respelled(self, use: uses.Use) -> str | None:
         if "." in use.spelling:

@@ -1,7 +1,6 @@
 """The official sensor and ours, on the same inputs. The manual's Differences page says where they part."""
 
 import inspect
-import pkgutil
 from datetime import UTC, datetime, time, timedelta
 
 import pytest
@@ -15,26 +14,10 @@ from airflow_deferral_provider._airflow.sdk import (
 )
 from airflow_deferral_provider.testing import FakeDag, run_sensor
 from tests import backends
+from tests.official import OFFICIAL, official
 from tests.support import make
-from tests.versions import AIRFLOW, STANDARD
 
 pytestmark = pytest.mark.slow
-
-OFFICIAL = {
-    "HttpSensor": "airflow.providers.http.sensors.http",
-    "S3KeySensor": "airflow.providers.amazon.aws.sensors.s3",
-    "SqlSensor": "airflow.providers.common.sql.sensors.sql",
-    "DateTimeSensor": f"{STANDARD}.sensors.date_time",
-    "FileSensor": f"{STANDARD}.sensors.filesystem",
-    "RedisKeySensor": "airflow.providers.redis.sensors.redis_key",
-    "ExternalTaskSensor": f"{STANDARD}.sensors.external_task",
-    "TimeSensor": f"{STANDARD}.sensors.{'time' if AIRFLOW >= (3, 0) else 'time_sensor'}",
-    "TimeDeltaSensor": f"{STANDARD}.sensors.time_delta",
-}
-
-
-def official(name):
-    return pkgutil.resolve_name(f"{OFFICIAL[name]}:{name}")
 
 
 def parameters(sensor_class):
