@@ -92,7 +92,9 @@ class _Tee:
         self._stream, self._last_line = stream, last_line
 
     def write(self, text: str) -> Any:
-        self._last_line.hear_print(text)
+        writer = sys._getframe(1).f_globals.get("__name__", "")
+        if not writer.startswith(("logging", "structlog")):  # what those write has been heard already
+            self._last_line.hear_print(text)
         return self._stream.write(text)
 
     def __getattr__(self, name: str) -> Any:

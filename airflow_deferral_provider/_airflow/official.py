@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from datetime import UTC, datetime, timedelta
+from operator import itemgetter
 from typing import Any
 
 from airflow_deferral_provider._airflow import sdk
@@ -42,7 +43,8 @@ def name_of(sensor: Any) -> str | None:
     if base is None:
         return None
     theirs = {name for each in base.__mro__ for name, member in vars(each).items() if _is_code(member)}
-    if _is_patched(base) or any(name in theirs and _is_code(each) for name, each in vars(sensor).items()):
+    on_the_instance = {name for name, each in vars(sensor).items() if _is_code(each)}
+    if _is_patched(base) or (on_the_instance & theirs) - {"pre_execute"}:  # a resume replaces that one
         return None
     for cls in order:
         if cls not in base.__mro__ and _is_no_wrapper(cls):
@@ -117,11 +119,8 @@ def has_own_s3_hook(sensor: Any) -> bool:
 
 def own_selector(sensor: Any) -> Any:
     """None if the ``SqlSensor`` goes by the first cell."""
-    from airflow.providers.common.sql.sensors.sql import SqlSensor
-
     selector = getattr(sensor, "selector", None)
-    default = getattr(inspect.signature(SqlSensor.__init__).parameters.get("selector"), "default", None)
-    return None if selector is default else selector
+    return None if repr(selector) == repr(itemgetter(0)) else selector
 
 
 def target_time(sensor: Any) -> datetime:

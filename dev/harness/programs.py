@@ -74,3 +74,4 @@ async def _install(package: str) -> None:
 
 if __name__ == "__main__":
     asyncio.run(_install(sys.argv[1]))
+    os._exit(0)  # rattler's threads can abort an interpreter that is shutting down

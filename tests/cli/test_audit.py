@@ -328,7 +328,7 @@ def test_the_official_sensor_is_an_error_where_deferring_makes_it_wrong(found, a
     ]
     assert errors == [("t0", "wrong-when-deferred", True)] * bool(expected)
     [holding] = [each for each in findings if each["rule"] == "holds-slot"]
-    assert "from airflow_deferral_provider.sensors" in holding["cure"]
+    assert "deferrable(ExternalTaskSensor)" in holding["cure"]
 
 
 def test_never_matches_says_which_run_does_not_exist(found):
@@ -484,8 +484,8 @@ class Looping(InHouse):
 
 def test_each_sensor_that_cannot_defer_is_told_its_way_in(found):
     cures = {each["task"]: each["cure"] for each in found(UNABLE, rule="holds-slot")}
-    assert cures["InHouse"] == "Use deferrable(InHouse), or add dag.InHouse to [deferral] adopt_sensors."
-    assert cures["decorated"].startswith("Use @task.deferrable_sensor, or add ")
+    assert cures["InHouse"] == "Add dag.InHouse to [deferral] adopt_sensors, or use deferrable(InHouse)."
+    assert cures["decorated"].endswith("adopt_sensors, or use @task.deferrable_sensor.")
     assert "consumes what it finds" in cures["SqsSensor"]
     assert "call super().execute(context)" in cures["Looping"]
 
@@ -495,6 +495,19 @@ def test_under_adoption_only_what_still_holds_a_slot_is_reported(found, configur
     messages = {each["task"]: each["message"] for each in found(UNABLE)}
     assert messages.keys() == {"SqsSensor", "Looping"}
     assert "stays in poke mode, because its execute() does not call super()" in messages["Looping"]
+
+
+def test_the_official_sensors_are_told_to_be_adopted_and_then_nothing_is_wrong(found, configure):
+    code = dag(UPSTREAM, name="up") + dag("""
+        OfficialExternal(task_id="other", external_dag_id="up", external_task_id="mapped", timeout=60)
+        OfficialSql(task_id="sql", conn_id="db", sql="SELECT 1", success=bool, timeout=60)
+        OfficialHttp(task_id="http", endpoint="a", response_check=bool, **OK)
+    """)
+    cures = [each["cure"] for each in found(code)]
+    assert len(cures) == 3
+    assert all(re.match(r"Add airflow\.\S+ to \[deferral\] adopt_sensors", cure) for cure in cures)
+    configure(adopt_sensors="*")
+    assert found(code) == []
 
 
 def test_a_sensor_that_adoption_leaves_is_told_why_and_what_would_let_it_defer(found, configure):

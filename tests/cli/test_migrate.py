@@ -454,10 +454,15 @@ def test_an_official_sensor_with_a_trigger_of_its_own_is_pointed_to_it(sensors_i
 
 def test_a_sensor_that_cannot_be_moved_is_finished_once_it_is_adopted(migrate, configure):
     dag = IMPORT + "class Mine(S3KeySensor): ...\nMine()\n" + CALL
-    assert migrate(dag=dag)[0] == 1
+    status, out = migrate(dag=dag)
+    assert (status, "2 for adopt_sensors" in out) == (1, True)
     configure(adopt_sensors="*")
     status, out = migrate()
     assert (status, "2 with nothing to do" in out) == (0, True)
+
+
+def test_it_says_that_a_sensor_need_not_move_to_defer(migrate):
+    assert "With [deferral] adopt_sensors = *, the official ones" in migrate(dag=IMPORT + CALL)[1]
 
 
 def test_a_diff_keeps_its_long_lines_and_tabs(migrate):

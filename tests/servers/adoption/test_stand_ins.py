@@ -119,7 +119,7 @@ def test_a_key_or_a_file_that_comes_and_goes_ends_the_wait(backend):
 
 
 @on(backends.Minio, backends.SqliteSql, backends.Http)
-def test_anything_else_that_comes_and_goes_is_awaited_again(backend):
+def test_anything_else_that_comes_and_goes_is_awaited_again(backend, quick_rechecks):
     run = SensorRun(sensor_on(backend, poke_interval=0.1)).start()
     backend.arrive()
     event = run.run_trigger()
@@ -157,7 +157,7 @@ def test_a_subclass_has_a_stand_in_while_it_changes_only_arguments(backend):
         (backends.Minio, {"bucket_name": "no-such-bucket"}, "no-such-bucket"),
         (
             backends.SqliteSql,
-            {"sql": ["SELECT 0 WHERE 0"], "parameters": None, "success": lambda row: 0},
+            {"sql": ["SELECT 0"], "parameters": None, "success": lambda row: 0},
             "sql",
         ),
         (backends.Http, {"headers": {"Authorization": "Bearer tell-nobody"}}, "holds a secret"),
@@ -174,7 +174,7 @@ def test_a_helper_pokes_where_no_source_can_stand_in(backend, arguments, reason,
 def defer_by_default(cls, monkeypatch):
     """The official classes read the option when they are imported."""
     monkeypatch.setenv("AIRFLOW__OPERATORS__DEFAULT_DEFERRABLE", "True")
-    defaults = inspect.unwrap(cls.__init__).__kwdefaults__
+    defaults = inspect.unwrap(cls.__init__).__kwdefaults__ or {}
     if "deferrable" in defaults:
         monkeypatch.setitem(defaults, "deferrable", True)
 

@@ -63,6 +63,7 @@ def test_without_a_database_the_other_checks_still_run(capsys, configure, no_met
     }
     assert levels == {
         "database": "error",
+        "adopt_sensors": "note",
         "default_deferrable": "note",
         "settings": "error",
         "extras": "ok",
