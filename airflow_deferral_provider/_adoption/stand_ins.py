@@ -6,6 +6,7 @@ A source must find something whenever the sensor's poke would end the wait. It m
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Collection
 from datetime import datetime
 from typing import Any
@@ -23,6 +24,7 @@ from airflow_deferral_provider.sources import LastingFault, arguments, encode
 _SOURCES = "airflow_deferral_provider._backends"
 #: What an object's fingerprint covers.
 _IN_A_LISTING = {"Key", "Size", "ETag", "LastModified", "ContentLength"}
+_NO_PLAIN_PATH = r"[*?\[]|/\.{0,2}/"
 
 
 def stand_in_for(sensor: Any, context: Any) -> StandIn | str | None:
@@ -132,6 +134,32 @@ def _file(sensor: Any, context: Any) -> StandIn:
     return StandIn(f"{_SOURCES}.file:FileSource", dict(condition), awaited, may_come_and_go=True)
 
 
+def _gcs(sensor: Any, context: Any) -> StandIn:
+    if getattr(sensor, "use_glob", False) or sensor.impersonation_chain:
+        raise LastingFault("it has use_glob or an impersonation_chain")
+    return _stored_object("gs", sensor.google_cloud_conn_id, sensor.bucket, sensor.object)
+
+
+def _azure(sensor: Any, context: Any) -> StandIn:
+    if sensor.check_options:
+        raise LastingFault("it has check_options")
+    return _stored_object("abfs", sensor.wasb_conn_id, sensor.container_name, sensor.blob_name)
+
+
+def _stored_object(scheme: str, conn_id: str, bucket: str, name: str) -> StandIn:
+    if re.search(_NO_PLAIN_PATH, f"/{bucket}/{name}/"):
+        raise LastingFault("a file system would take its object's name for a pattern or a folder")
+    condition: conditions.ObjectStorageCondition = {
+        "conn_id": arguments.text("its connection", conn_id),
+        "options": {"scheme": scheme},
+        "host": arguments.text("its bucket", bucket),
+        "path": arguments.text("its object", name),
+        "limit": 1,
+    }
+    source = f"{_SOURCES}.object_storage:ObjectStorageSource"
+    return StandIn(source, dict(condition), f"{scheme}://{bucket}/{name}")
+
+
 def _upstream(sensor: Any, context: Any) -> StandIn:
     dates = sorted({arguments.instant("a date", each) for each in official.awaited_dates(sensor, context)})
     if not 0 < len(dates) <= conditions.MAX_RUNS:
@@ -178,6 +206,8 @@ _BY_CLASS: dict[str, Callable[[Any, Any], StandIn]] = {
     "HttpSensor": _http,
     "RedisKeySensor": _redis,
     "FileSensor": _file,
+    "GCSObjectExistenceSensor": _gcs,
+    "WasbBlobSensor": _azure,
     "ExternalTaskSensor": _upstream,
     "DateTimeSensor": lambda sensor, _: _until(official.target_time(sensor)),
     "TimeSensor": lambda sensor, _: _until(official.time_of_day(sensor, environment.get().clock.time())),

@@ -20,6 +20,8 @@ _PROVIDERS = {
     "TimeSensor": "standard.sensors.time",
     "TimeDeltaSensor": "standard.sensors.time_delta",
     "FileSensor": "standard.sensors.filesystem",
+    "GCSObjectExistenceSensor": "google.cloud.sensors.gcs",
+    "WasbBlobSensor": "microsoft.azure.sensors.wasb",
 }
 _IN_AIRFLOW_2 = {
     "ExternalTaskSensor": "external_task",

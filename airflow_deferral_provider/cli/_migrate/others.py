@@ -91,8 +91,7 @@ def _way_in(cls: FoundClass) -> Advice:
     if not cls.is_in_the_folder and cls.name in BY_HAND:
         if obstacle or not cls.path:
             return "by-hand", f"Use {BY_HAND[cls.name]}."
-        adopt = f"Add {cls.path} to [deferral] adopt_sensors, and a helper will poke it."
-        return "by-hand", f"{adopt} For shared requests, use {BY_HAND[cls.name]}."
+        return "by-hand", f"Add {cls.path} to [deferral] adopt_sensors, or use {BY_HAND[cls.name]}."
     if obstacle:
         return "left", f"{cls.name} cannot be adopted: {obstacle}."
     if cls.path is None:

@@ -3,7 +3,7 @@
 import os
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
-from functools import cache
+from functools import cache, partial
 
 import pytest
 from blockbuster import blockbuster_ctx
@@ -12,6 +12,7 @@ from airflow_deferral_provider._airflow import sdk
 from airflow_deferral_provider.sensors import ObjectStorageSensor
 from dev.harness import stores
 from dev.harness.proxy import Proxy
+from tests.official import ends_as_in_poke_mode, triggers_of, unedited
 from tests.sharing import assert_same_alone, opened, together
 from tests.support import answered, defer, fails, is_absent, make, succeeds, unique, until, watch
 
@@ -42,6 +43,12 @@ class Bucket:
 
     def put(self, key, body=b"1,2"):
         self.server.put(self.name, key, body)
+
+    def empty(self):
+        filesystem = sdk.get_fs(self.url.partition(":")[0], self.conn_id)
+        filesystem.invalidate_cache()
+        for name in filesystem.find(self.name):
+            filesystem.rm_file(name)
 
     def sensor(self, key, **arguments):
         return make(ObjectStorageSensor, path=f"{self.url}/{key}", conn_id=self.conn_id, **arguments)
@@ -230,3 +237,26 @@ async def test_the_trigger_never_blocks_the_loop(bucket):
             function.can_block_in("fsspec/asyn.py", "_runner")  # fsspec's own loop, in a thread of its own
         event = await watch(run)
     assert bucket.keys(run.resume(event).value) == ["in/a.csv"]
+
+
+@pytest.fixture
+def official_sensor(bucket, configure, monkeypatch):
+    from airflow.providers.google.cloud.sensors.gcs import GCSObjectExistenceSensor
+    from airflow.providers.microsoft.azure.sensors.wasb import WasbBlobSensor
+
+    configure(adopt_sensors="*")
+    if bucket.url.startswith("gs"):
+        monkeypatch.setenv("STORAGE_EMULATOR_HOST", f"http://127.0.0.1:{bucket.proxy.port}")
+        given = {"bucket": bucket.name, "google_cloud_conn_id": bucket.conn_id}
+        return lambda name: unedited(GCSObjectExistenceSensor, object=name, **given)
+    given = {"container_name": bucket.name, "wasb_conn_id": bucket.conn_id}
+    return lambda name: unedited(WasbBlobSensor, blob_name=name, **given)
+
+
+@on("gs", "abfs")
+@pytest.mark.parametrize("name", ["in/a #1 é.csv", "_SUCCESS", "in/[1].csv"])
+def test_an_adopted_official_sensor_ends_as_it_does_in_poke_mode(bucket, official_sensor, name):
+    steps = [bucket.empty, partial(bucket.put, f"{name}.tmp"), partial(bucket.put, name)]
+    ending, run = ends_as_in_poke_mode(official_sensor(name), steps)
+    assert (ending.state, ending.steps) == ("success", 3)
+    assert triggers_of(run) == ["SourceTrigger" if "[" in name else "ObjectStorageTrigger"]
