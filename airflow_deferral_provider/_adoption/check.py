@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
@@ -11,10 +12,11 @@ from airflow_deferral_provider._adoption import words
 from airflow_deferral_provider._adoption.stand_ins import stand_in_for
 from airflow_deferral_provider._airflow import official, sdk
 from airflow_deferral_provider._airflow.last_line import LastLine
+from airflow_deferral_provider._checks.secrets import scrub
 from airflow_deferral_provider._contract.records import Poke, Rules, Stay
 from airflow_deferral_provider._status.words import description_of, words_of
 from airflow_deferral_provider._worker.check import Check, InHelper, Result, StandIn, Try, with_result
-from airflow_deferral_provider.sources import Answer
+from airflow_deferral_provider.sources import Answer, LastingFault
 
 _ENDINGS = (sdk.AirflowSensorTimeout, sdk.AirflowTaskTimeout, sdk.AirflowFailException)
 
@@ -25,14 +27,19 @@ def check_of(
     """``OwnCode`` pins its arguments, if it is in poke mode."""
     own_mode = "reschedule" if sensor.reschedule else "poke"
     stand_in = partial(stand_in_for, sensor, context)
-    first_stand_in = cache(lambda: None if stay else stand_in())
+
+    @cache
+    def first_stand_in() -> StandIn | None:
+        with suppress(LastingFault):
+            return None if stay else stand_in()
+        return None
 
     def rules() -> Rules:
         # It keeps the meaning that it had: in reschedule mode it limits one run, which Airflow sees to.
         limit = None if sensor.reschedule else sensor.execution_timeout
         seconds = limit.total_seconds() if limit else None
         common = common_rules(mode=own_mode if stay else "deferred", execution_timeout=seconds)
-        if isinstance(known := first_stand_in(), StandIn):
+        if known := first_stand_in():
             common = common._replace(
                 judge_is_pure=known.judge_is_pure, condition_may_change=known.condition_may_change
             )
@@ -41,7 +48,7 @@ def check_of(
     @cache
     def describe() -> str:
         known = first_stand_in()
-        awaited = description_of(lambda: known.awaited) if isinstance(known, StandIn) else None
+        awaited = description_of(lambda: known.awaited) if known else None
         return awaited or words.describe(sensor)
 
     return Check(sensor, rules, describe, _poke, has_effect=lambda: False, stand_in=stand_in)
@@ -61,7 +68,9 @@ def _poke(current: Try) -> Result:
         official.note_an_earlier_poke(sensor)
     with last_line.listening():
         poke = _as_airflow_does(sensor, current.context)
-    return Result(poke._replace(trust="earned", words=words_of(Answer.not_yet(last_line.text))), InHelper())
+    return Result(
+        poke._replace(trust="earned", words=words_of(Answer.not_yet(scrub(last_line.text, None)))), InHelper()
+    )
 
 
 def _as_airflow_does(sensor: sdk.BaseSensorOperator, context: Any) -> Poke:

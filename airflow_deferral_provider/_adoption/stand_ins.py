@@ -15,7 +15,6 @@ from airflow_deferral_provider._airflow import official
 from airflow_deferral_provider._backends import conditions, descriptions, locations
 from airflow_deferral_provider._backends.database.traits import traits_of
 from airflow_deferral_provider._backends.http_request import http_request
-from airflow_deferral_provider._checks.environment import environment
 from airflow_deferral_provider._checks.secrets import can_store, without_secrets
 from airflow_deferral_provider._traces.purity import is_pure
 from airflow_deferral_provider._worker.check import StandIn
@@ -27,18 +26,19 @@ _IN_A_LISTING = {"Key", "Size", "ETag", "LastModified", "ContentLength"}
 _NO_PLAIN_PATH = r"[*?\[]|/\.{0,2}/"
 
 
-def stand_in_for(sensor: Any, context: Any) -> StandIn | str | None:
-    """A text says why these arguments have none. None means that the sensor's class has none."""
+def stand_in_for(sensor: Any, context: Any) -> StandIn | None:
+    """None if the sensor's class has none. Raises a ``LastingFault`` if its arguments have none."""
     if (name := official.name_of(sensor)) is None:
         return None
+    read_arguments = _BY_CLASS[name]
     try:
-        stand_in = _BY_CLASS[name](sensor, context)
+        stand_in = read_arguments(sensor, context)
+    except LastingFault:
+        raise
     except Exception as error:  # if that is a mistake, the sensor's own poke will say so
-        return (
-            str(error) if isinstance(error, LastingFault) else f"reading them raised {type(error).__name__}"
-        )
+        raise LastingFault(f"reading its arguments raised {type(error).__name__}") from None
     if unstorable := [name for name, value in stand_in.condition.items() if not can_store(name, value)]:
-        return f"{unstorable[0]!r} holds a secret or a value that is not JSON"
+        raise LastingFault(f"{unstorable[0]!r} holds a secret or a value that is not JSON")
     return stand_in
 
 
@@ -210,6 +210,6 @@ _BY_CLASS: dict[str, Callable[[Any, Any], StandIn]] = {
     "WasbBlobSensor": _azure,
     "ExternalTaskSensor": _upstream,
     "DateTimeSensor": lambda sensor, _: _until(official.target_time(sensor)),
-    "TimeSensor": lambda sensor, _: _until(official.time_of_day(sensor, environment.get().clock.time())),
+    "TimeSensor": lambda sensor, context: _until(official.time_of_day(sensor, context)),
     "TimeDeltaSensor": lambda sensor, context: _until(official.end_of_delta(sensor, context)),
 }

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from airflow_deferral_provider._checks.secrets import without_secrets
+from airflow_deferral_provider._checks.secrets import scrub, without_secrets
 from airflow_deferral_provider._contract.plain import encode, is_plain, printable
 from airflow_deferral_provider._traces.bytecode import parameters_of
 
@@ -48,4 +48,4 @@ def _spelled(value: Any) -> str:
         return f"({', '.join(f'{name} is {item}' for name, item in _in_words(value))})"
     if isinstance(value, list):
         return f"[{', '.join(map(_spelled, value))}]"
-    return " ".join(str(value).split())
+    return " ".join(scrub(str(value), None).split())

@@ -129,11 +129,11 @@ def target_time(sensor: Any) -> datetime:
     return sensor._moment if hasattr(type(sensor), "_moment") else sdk.parse(sensor.target_time)
 
 
-def time_of_day(sensor: Any, now: float) -> datetime:
+def time_of_day(sensor: Any, context: Any) -> datetime:
     if hasattr(sensor, "target_datetime"):
         return sensor.target_datetime  # type: ignore[no-any-return]
     # Older ones compare the time of day at each poke.
-    here = datetime.fromtimestamp(now, UTC).astimezone(sensor.dag.timezone)
+    here = datetime.fromtimestamp(context["ti"].start_date.timestamp(), UTC).astimezone(sensor.dag.timezone)
     return datetime.combine(here, sensor.target_time, here.tzinfo).replace(fold=here.fold)
 
 

@@ -121,6 +121,10 @@ class TryState(NamedTuple):
     pins_of_changes: Sequence[Any] | None = None
     #: By key, a digest of each XCom that pokes have pushed.
     pushed: Mapping[str, str] = {}
+    #: While a stand-in watches, the fingerprint of its condition.
+    watched: str | None = None
+    #: How many times in a row a stand-in has seen a change just after the task had deferred.
+    prompt_wakes: int = 0
 
 
 class Poke(NamedTuple):

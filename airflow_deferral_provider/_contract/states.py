@@ -7,6 +7,7 @@ from typing import NamedTuple
 from airflow_deferral_provider._contract import troubles
 from airflow_deferral_provider._contract.events import Event, Recheck, StillPoking, TimedOut
 from airflow_deferral_provider._contract.records import Poke, Rules, State, Trouble, TryState
+from airflow_deferral_provider._contract.trigger import TRUE_POKE
 
 #: After a crash, Airflow's own timer paces the rechecks for this long: a trigger that cannot be loaded
 #: fails at once, and would wake the task without end.
@@ -61,7 +62,8 @@ def _could_not_repeat(it: Situation) -> bool:
     """A helper's poke was true twice, and is not true here. That stands for the rest of the try."""
     if it.state.fallback == troubles.NOT_REPEATED.kind:
         return True
-    return it.poke.trust == "earned" and it.trigger_saw_something and not it.poke.fault
+    was_true = isinstance(it.woken_by, Recheck) and it.woken_by.saw == TRUE_POKE
+    return it.poke.trust == "earned" and was_true and not it.poke.fault
 
 
 def _was_too_slow(it: Situation) -> bool:

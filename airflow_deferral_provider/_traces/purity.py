@@ -1,10 +1,13 @@
-"""Tells whether a small function can give another result only for other arguments."""
+"""Tells whether a small function, or a template, can give another result only for other arguments."""
 
 from __future__ import annotations
 
 import builtins
 import logging
+import re
+from collections.abc import Mapping
 from functools import partial
+from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -18,6 +21,10 @@ _LIVE_CONTEXT = {"ti", "task_instance", "task", "dag", "dag_run", "var", "conn",
 #: No fingerprint covers these parts of a response.
 _OF_A_RESPONSE = {"headers", "cookies", "elapsed", "history", "links", "reason", "url"}
 _BUILT_IN = {"open", "eval", "exec", "input", "getattr", "globals", "__import__"}
+_LIVE_IN_A_TEMPLATE = (
+    r"\b(var|conn|random|prev_\w+_success|get_previous_\w+|include_prior_dates)\b|\bdag_id *=[^=]"
+    r"|\bmacros\.(?!ds_|datetime|timedelta|dateutil|json)"
+)
 _MAX_DEPTH = 5
 
 
@@ -25,7 +32,7 @@ def is_pure(value: Any, depth: int = 0) -> bool:
     """In doubt it is not. Plain data is, since a poke that changes any keeps its task from deferring."""
     inner = partial(is_pure, depth=depth + 1)
     if value is None or isinstance(value, (*ATOMS, logging.Logger)):
-        return True
+        return not isinstance(value, Path)  # it can look at the disk
     if depth > _MAX_DEPTH:
         return False
     if type(value) in (tuple, list, set, frozenset, dict):
@@ -35,6 +42,15 @@ def is_pure(value: Any, depth: int = 0) -> bool:
     if _is_of_a_pure_package(value):
         return getattr(value, "__name__", None) not in _THE_TIME | _BUILT_IN
     return isinstance(value, FunctionType) and _mentions_only_pure(value) and all(map(inner, _reach(value)))
+
+
+def is_pure_template(text: str, macros: Mapping[str, Any]) -> bool:
+    """Whether it renders the same throughout a try. ``macros`` are the DAG's own."""
+    code = " ".join(re.findall(r"\{[{%].*?[}%]\}", text, re.DOTALL))
+    words = set(re.findall(r"\w+", code))
+    return not (words & _THE_TIME or re.search(_LIVE_IN_A_TEMPLATE, code)) and all(
+        is_pure(macros[name]) for name in words & macros.keys()
+    )
 
 
 def _is_of_a_pure_package(value: Any) -> bool:

@@ -75,8 +75,8 @@ class Check(NamedTuple):
     on_late: Sequence[Callable[..., Any]] = ()
     #: Whether a poke that runs a program may do so on any machine.
     may_run_programs: bool = True
-    #: Only for a sensor that is not ours. In place of a stand-in, it may give the reason that there is none.
-    stand_in: Callable[[], StandIn | str | None] | None = None
+    #: None if the sensor's class has none. Raises a ``LastingFault`` if its arguments have none.
+    stand_in: Callable[[], StandIn | None] = lambda: None
 
 
 class Try:

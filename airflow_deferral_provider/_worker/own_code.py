@@ -12,6 +12,7 @@ from airflow_deferral_provider._contract import stays, troubles
 from airflow_deferral_provider._contract.records import Stay, TryState
 from airflow_deferral_provider._traces import pins
 from airflow_deferral_provider._traces.marks import NOTHING, Marker, texts_in
+from airflow_deferral_provider._traces.purity import is_pure_template
 from airflow_deferral_provider._traces.recorder import Recorder, Traces
 from airflow_deferral_provider._traces.snapshot import SENSOR, Snapshot, spelled
 from airflow_deferral_provider._worker import memory
@@ -47,6 +48,13 @@ class OwnCode(ABC):
         self.recorder: Recorder | None = None
         with suppress(Exception):
             self.recorder = Recorder(sensor, context, deployment.get().is_outside_the_wait)
+
+    @property
+    def may_render_otherwise(self) -> bool:
+        """Whether a later poke may get other values from its templates."""
+        templates = set[str]().union(*(texts_in(before) for before, _ in self._rendered.values()))
+        macros = (self.sensor.has_dag() and self.sensor.dag.user_defined_macros) or {}
+        return not self.is_one_process and not all(is_pure_template(each, macros) for each in templates)
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         """A copy of the sensor makes its own."""

@@ -88,7 +88,7 @@ class WorkerRun:
         else:
             started = getattr(current.ti, "start_date", None)
             current.start(started.timestamp() if isinstance(started, datetime) else current.now())
-        event = stand_in.as_the_sensor_has_it(sealing.unseal(stored_event, current.state.effect_key), current)
+        event = stand_in.after_event(sealing.unseal(stored_event, current.state.effect_key), current)
         current.state, ending, notices = worker.after_event(
             current.rules, current.state, event, current.now()
         )
@@ -109,7 +109,7 @@ class WorkerRun:
     def _poke(self, news: Event | None) -> Result:
         poke = partial(helpers_poke.poke_after, news, self._try, self._own_code)
         may_defer = self._try.rules.mode == "deferred" and not self._own_code.stay
-        return stand_in.around(poke, self._try) if may_defer else poke()
+        return stand_in.around(poke, self._try, self._own_code) if may_defer else poke()
 
     def _take_in(self, event: Event | None, result: Result) -> Ending | None:
         current, poke, was_late = self._try, result.poke, self._try.state.is_late

@@ -3,45 +3,101 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 from airflow_deferral_provider._airflow import official
-from airflow_deferral_provider._contract import worker
-from airflow_deferral_provider._contract.events import Event, Found
+from airflow_deferral_provider._contract import pace, worker
+from airflow_deferral_provider._contract.events import Event, Found, Recheck
+from airflow_deferral_provider._contract.plain import fingerprint
 from airflow_deferral_provider._contract.records import Poke
 from airflow_deferral_provider._worker.check import InHelper, InTriggerer, Result, StandIn, Try
+from airflow_deferral_provider._worker.own_code import OwnCode
 from airflow_deferral_provider._worker.source_check import SourceCheck
+from airflow_deferral_provider.sources import Answer, LastingFault
+
+#: After so many, a helper pokes, which turns an answer down without a worker.
+_MAX_WAKES_IN_VAIN = 3
 
 
-def around(poke: Callable[[], Result], current: Try) -> Result:
-    """
-    Runs the poke. Where it would leave the wait to a helper, the sensor's stand-in takes the helper's place.
-
-    The source is asked first. What it has found is then no newer than what the poke has turned down, so
-    nothing that comes in between is ignored.
-    """
-    stand_in = current.check.stand_in and current.check.stand_in()
-    seen = _ask(stand_in, current) if isinstance(stand_in, StandIn) else None
-    if seen and _is_an_outage_to_sit_out(seen.poke, current):
-        return seen
-    result = poke()
-    own = result.poke
-    if own.done or own.error or own.stay or own.disputed or not isinstance(result.meanwhile, InHelper):
-        return result
-    if seen and not seen.poke.fault and isinstance(seen.meanwhile, InTriggerer):
-        if seen.poke.done:  # it has come and gone, or only the source sees it
-            return seen._replace(poke=Poke(trust="confirm"))
-        return seen
-    if why := seen.poke.fault.message if seen and seen.poke.fault else isinstance(stand_in, str) and stand_in:
-        current.check.task.log.info("A helper process will poke, since no source can stand in: %s", why)
-    return result
-
-
-def as_the_sensor_has_it(event: Event | None, current: Try) -> Event | None:
-    """What a stand-in has found is not the sensor's result."""
-    if not (isinstance(event, Found) and current.check.stand_in):
+def after_event(event: Event | None, current: Try) -> Event | None:
+    """Call this on a resume. Returns the event as the sensor is to take it."""
+    state = current.state
+    if state.watched is None:
         return event
+    pause = 2 * max(worker.interval(current.rules, state, current.now()), pace.FALLBACK_INTERVAL)
+    is_prompt = isinstance(event, Recheck) and event.saw and current.now() - state.deferred_at <= pause
+    current.state = state._replace(prompt_wakes=state.prompt_wakes + 1 if is_prompt else 0, watched=None)
+    if not isinstance(event, Found):
+        return event
+    if _fingerprint_now(current) != state.watched:  # in reschedule mode, the arguments may have changed
+        return Recheck()
     official.take_as_found(current.check.task)
-    return Found(None)
+    return Found(None)  # what the source has found is not the sensor's result
+
+
+def around(poke: Callable[[], Result], current: Try, own_code: OwnCode) -> Result:
+    """Runs the poke. Where that would leave the wait to a helper, a stand-in takes the helper's place."""
+    try:
+        stand_in = _choose(current, own_code)
+    except LastingFault as reason:
+        return _without_a_stand_in(poke(), str(reason), current)
+    if stand_in is None:
+        return poke()
+    if current.state.outage_since is not None and _is_an_outage_to_sit_out(
+        seen := _ask(stand_in, current), current
+    ):
+        return _watching(seen, stand_in, current)
+    if not _is_left_to_a_helper(own := poke()):
+        return own
+    seen = _ask(stand_in, current)
+    if seen.poke.fault:
+        return _without_a_stand_in(own, seen.poke.fault.message, current)
+    answer = seen.poke.answer
+    if answer and answer.state == "found":
+        if answer.holds_from is not None:  # Airflow 2's TimeSensor forgets at midnight that its time has come
+            return own._replace(poke=Poke(done=True))
+        # It may have come since the poke, and the trigger ignores what a worker has turned down.
+        if not _is_left_to_a_helper(own := own_code.poke(current)):
+            return own
+    return _watching(seen._replace(poke=Poke(trust="confirm")) if seen.poke.done else seen, stand_in, current)
+
+
+def _choose(current: Try, own_code: OwnCode) -> StandIn | None:
+    """Raises a ``LastingFault`` with the reason, if the sensor's class has one but this wait does not."""
+    if (stand_in := current.check.stand_in()) is None:
+        return None
+    if own_code.may_render_otherwise:
+        raise LastingFault("in reschedule mode, its templates may give other values at each poke")
+    if current.state.prompt_wakes >= _MAX_WAKES_IN_VAIN:
+        raise LastingFault("what it turns down keeps changing, and each change would start a worker")
+    return stand_in
+
+
+def _is_left_to_a_helper(result: Result) -> bool:
+    poke = result.poke
+    return isinstance(result.meanwhile, InHelper) and not (
+        poke.done or poke.error or poke.stay or poke.disputed
+    )
+
+
+def _without_a_stand_in(own: Result, reason: str, current: Try) -> Result:
+    if _is_left_to_a_helper(own):
+        current.check.task.log.info("A helper process will poke, since no source can stand in: %s", reason)
+    return own
+
+
+def _watching(seen: Result, stand_in: StandIn, current: Try) -> Result:
+    if isinstance(seen.meanwhile, InTriggerer):
+        current.state = current.state._replace(watched=fingerprint(stand_in.condition))
+    return seen
+
+
+def _fingerprint_now(current: Try) -> str | None:
+    try:
+        stand_in = current.check.stand_in()
+    except LastingFault:
+        return None
+    return fingerprint(stand_in.condition) if stand_in else None
 
 
 def _ask(stand_in: StandIn, current: Try) -> Result:
@@ -49,14 +105,17 @@ def _ask(stand_in: StandIn, current: Try) -> Result:
         source=lambda: stand_in.source,
         condition=lambda: stand_in.condition,
         own_hook=lambda: None,
-        judge=lambda: None if stand_in.may_come_and_go else lambda answer, context: False,
+        judge=lambda: None if stand_in.may_come_and_go else _leave_it_to_the_poke,
         optional_conn_id=lambda: stand_in.optional_conn_id,
     ).poke(current)
 
 
-def _is_an_outage_to_sit_out(seen: Poke, current: Try) -> bool:
+def _leave_it_to_the_poke(answer: Answer, context: Any) -> bool:
+    return False
+
+
+def _is_an_outage_to_sit_out(seen: Result, current: Try) -> bool:
     """A trigger has met it, and has woken the task only because a worker was due anyway."""
-    state = current.state
-    if state.outage_since is None or not (seen.fault and seen.fault.passing):
-        return False
-    return current.now() < min(state.deadline, worker.outage_limit(current.rules, state))
+    state, fault = current.state, seen.poke.fault
+    has_time = current.now() < min(state.deadline, worker.outage_limit(current.rules, state))
+    return bool(fault and fault.passing and has_time)

@@ -1,9 +1,13 @@
 """What an official sensor gains when one of our sources watches for it."""
 
 import inspect
-import time
+import itertools
+import sys
+from datetime import UTC, datetime, time
+from pathlib import Path
 
 import pytest
+from aiohttp import web
 from airflow import settings
 
 from airflow_deferral_provider._adoption.classifier import classify
@@ -12,7 +16,7 @@ from airflow_deferral_provider._triggerer.scheduler import Scheduler
 from airflow_deferral_provider.sensors import deferrable
 from airflow_deferral_provider.testing import FakeClock, SensorRun, run_sensor
 from tests import backends
-from tests.official import ALL_OF_THEM, TIMEOUT, adopted, official, triggers_of, unedited
+from tests.official import ALL_OF_THEM, OFFICIAL, TIMEOUT, adopted, official, triggers_of, unedited
 from tests.support import answered, defer, on, until, watch
 
 pytestmark = pytest.mark.slow
@@ -76,11 +80,15 @@ def test_a_healthy_six_hour_wait_starts_at_most_five_workers(backend):
     assert run.worker_runs <= 5
 
 
+FLAG = Path("/no/such/flag")
+
+
 @on(backends.SqliteSql)
-def test_a_callable_that_reads_more_than_its_argument_is_asked_every_five_minutes(backend):
+@pytest.mark.parametrize("success", [lambda n: n > datetime.now(UTC).year, lambda n: FLAG.exists()])
+def test_a_callable_that_reads_more_than_its_argument_is_asked_every_five_minutes(backend, success):
     backend.arrive()
     clock = FakeClock()
-    run = SensorRun(sensor_on(backend, success=lambda n: n > time.time()), clock=clock).start()
+    run = SensorRun(sensor_on(backend, success=success), clock=clock).start()
     began = clock.time()
     run.run_trigger()
     assert clock.time() - began == pytest.approx(300, abs=1)
@@ -224,3 +232,65 @@ def test_wrapping_by_hand_gives_a_stand_in_too(backend, configure):
     configure(adopt_sensors="")
     run = SensorRun(sensor_on(backend, deferrable(official("RedisKeySensor")))).start()
     assert triggers_of(run) == ["RedisKeyTrigger"]
+
+
+@on(backends.Redis)
+@pytest.mark.parametrize(
+    ("template", "in_reschedule_mode"),
+    [
+        ("{{ ds }}/{{ macros.ds_add(ds, 1) }}/var/now", "RedisKeyTrigger"),
+        ("{{ var.value.key }}", IN_A_HELPER),
+        ("{% if true %}{{ macros.datetime.now().year }}{% endif %}", IN_A_HELPER),
+    ],
+)
+def test_a_template_that_each_reschedule_may_render_otherwise_goes_to_a_helper(
+    backend, template, in_reschedule_mode, monkeypatch
+):
+    monkeypatch.setenv("AIRFLOW_VAR_KEY", backend.name)
+    runs = [SensorRun(sensor_on(backend, key=template, mode=mode)).start() for mode in ("poke", "reschedule")]
+    assert [triggers_of(run) for run in runs] == [["RedisKeyTrigger"], [in_reschedule_mode]]
+
+
+@on(backends.Redis)
+def test_a_key_does_not_count_once_a_rescheduled_sensor_waits_for_another(backend):
+    run = SensorRun(sensor_on(backend, mode="reschedule", poke_interval=0.1)).start()
+    backend.arrive()
+    event = run.run_trigger()
+    run.sensor.key = "another"  # as a new parse of its DAG file has it
+    assert (run.resume(event).state, run.status["awaited"].split()[3]) == ("deferred", "another")
+
+
+@on(backends.Http)
+def test_an_answer_that_keeps_changing_does_not_start_a_worker_each_time(backend):
+    progress = itertools.count()
+    backend.server.handlers["/ready"] = lambda request: web.Response(text=f"{next(progress)} rows")
+    run = run_sensor(sensor_on(backend, **JUDGES["HttpSensor"]), clock=FakeClock())
+    assert triggers_of(run)[:4] == ["HttpTrigger"] * 3 + [IN_A_HELPER]
+    assert (type(run.error), set(triggers_of(run)[4:])) == (AirflowSensorTimeout, {IN_A_HELPER})
+    assert run.worker_runs < 15
+
+
+@on(backends.Http)
+def test_a_poke_that_is_true_sends_the_only_request(backend):
+    backend.arrive()
+    assert (run_sensor(sensor_on(backend)).state, len(backend.server.requests)) == ("success", 1)
+
+
+@on(backends.Http)
+def test_the_query_of_a_url_is_not_shown_where_a_helper_pokes(backend):
+    sensor = sensor_on(backend, endpoint="ready?code=tell-nobody", headers={"Authorization": "Basic YTpi"})
+    status = SensorRun(sensor).start().status
+    assert status["answer"] == "Poking: ready?..."
+    assert "tell-nobody" not in repr(status)
+
+
+def test_a_time_of_day_counts_though_the_task_resumes_after_midnight(monkeypatch):
+    sensor = adopted(unedited("TimeSensor", target_time=time(23, 59)))
+    today = getattr(sensor, "target_datetime", datetime.now(UTC))  # newer ones have chosen their day
+    clock = FakeClock(datetime.combine(today, time(22), UTC))
+    timezone = sys.modules[OFFICIAL["TimeSensor"]].timezone
+    monkeypatch.setattr(timezone, "utcnow", lambda: datetime.fromtimestamp(clock.time(), UTC))
+    run = SensorRun(sensor, clock=clock).start()
+    event = run.run_trigger()
+    clock.advance(120)
+    assert run.resume(event).state == "success"
