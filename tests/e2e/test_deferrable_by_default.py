@@ -137,7 +137,7 @@ def test_adopted_sensors_defer_and_a_helper_finds_their_data(runs, airflow, worl
     _, report = command(airflow, "--json", "--dag", "adopted")
     waits = {wait["task_id"]: wait for wait in report["waits"]}
     assert {name: wait["mode"] for name, wait in waits.items()} == dict.fromkeys(names, "deferred")
-    assert waits["in_house"]["awaited"] == "the poke of ExportSensor with {'key': 'export/2025-03-04'}"
+    assert waits["in_house"]["awaited"] == "ExportSensor, where key is export/2025-03-04"
 
     world.redis.client().mset({"export/2025-03-04": "exported", "eu/2025-03-04": "loaded"})
     assert run.finish() == "success"

@@ -45,14 +45,15 @@ def test_no_waiting_task_loses_its_try_when_adoption_is_turned_off(world):
         airflow.start("triggerer", env=OFF)
 
         run.wait("up_for_reschedule", "rescheduled")
-        run.wait("running", "mapped", "official", times=2)
-        assert our_deferred_tasks(airflow) == set()  # so the package could now be uninstalled
+        run.wait("running", "mapped", times=2)
+        assert our_deferred_tasks(airflow) == {"official"}  # its stand-in watches on
         redis.rpush("late", "second")
         redis.rpush("later", "third")
         redis.set("ready", 1)
         world.postgres.execute("INSERT INTO load_audit VALUES ('orders', '2025-03-04', 'success')")
 
         assert run.finish() == "success"
+        assert our_deferred_tasks(airflow) == set()  # so the package could now be uninstalled
         results = [run.xcom("in_flight"), run.xcom("mapped", 0), run.xcom("rescheduled")]
         assert results == ["taken by a helper", "second", "third"]
         assert [task.history.count("deferred") for task in run.tasks()] == [1] * 5
