@@ -161,7 +161,7 @@ def test_a_dag_file_loads_no_source_trigger_or_client():
     ours = ("triggers", "_triggerer", "_checks", "_worker.run", "_airflow.external_task", "sources._source")
     backends = (f"_backends.{name}" for name in ("s3", "redis", "http", "file", "database"))
     heavy += tuple(f"{NAME}.{name}" for name in (*ours, *backends))
-    assert [name for name in loaded if name.startswith(heavy)] == []
+    assert [name for name in loaded if any(f"{name}.".startswith(f"{each}.") for each in heavy)] == []
 
 
 def test_burn_loads_no_airflow():

@@ -379,7 +379,9 @@ def test_an_adopted_official_sensor_ends_as_it_does_in_poke_mode(ingest, configu
         sensor = unedited("ExternalTaskSensor", external_dag_id="ingest", **arguments)
         steps = [ingest.reset, *(partial(apply, step) for step in steps)]
         ending, run = ends_as_in_poke_mode(sensor, steps, logical_date=NOON)
-        assert set(triggers_of(run)) <= {"ExternalTaskTrigger"}
+        assert set(triggers_of(run)[:3]) <= {
+            "ExternalTaskTrigger"
+        }  # after three wakes in vain, a helper pokes
         seen.add((ending.state, bool(run.triggers)))
 
     compare()
