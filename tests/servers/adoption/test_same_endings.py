@@ -8,7 +8,7 @@ from operator import itemgetter
 
 import pendulum
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from airflow_deferral_provider._airflow.sdk import PokeReturnValue
@@ -17,7 +17,7 @@ from tests import backends
 from tests.official import ALL_OF_THEM, OFFICIAL, adopted, ends_as_in_poke_mode, triggers_of, unedited
 from tests.support import on
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
 FLAGS = st.sampled_from([{}, {}, {"soft_fail": True}, {"silent_fail": True}, {"never_fail": True}])
 
@@ -34,12 +34,17 @@ def examples(request):
 
 @pytest.fixture
 def compare(backend, examples):
-    """`worlds` makes values for `become`, which sets all that the sensor can see. The first is `empty`."""
+    """
+    `worlds` makes values for `become`, which sets all that the sensor can see. The first is `empty`.
 
-    def compare(arguments, worlds, become, empty, trigger):
+    `plain_case` is arguments and a world in which `trigger` must find something.
+    """
+
+    def compare(arguments, worlds, become, empty, trigger, plain_case):
         found_by = set()
 
         @examples
+        @example(plain_case[0], {}, [plain_case[1]])
         @given(arguments, FLAGS, st.lists(worlds, min_size=1, max_size=4))
         def one_history(arguments, flags, history):
             given = {backend.conn_argument: backend.arguments[backend.conn_argument], **arguments, **flags}
@@ -89,7 +94,7 @@ def test_s3(backend, compare):
             bucket | {"bucket_key": ["in/.*csv", "in/a$", "a", "("], "use_regex": [True]}, check_fn=checks
         ),
     )
-    compare(arguments, CONTENTS, become, {}, "S3KeyTrigger")
+    compare(arguments, CONTENTS, become, {}, "S3KeyTrigger", ({"bucket_key": urls[0]}, {"in/a.csv": b""}))
 
 
 @on(backends.PostgresSql, backends.SqliteSql)
@@ -119,7 +124,7 @@ def test_sql(backend, compare):
         **selectors,
     )
     rows = st.tuples(st.sampled_from(["success", "failed", ""]), st.sampled_from([0, 1, 2, "NULL"]))
-    compare(arguments, st.lists(rows, max_size=2), become, [], "SqlTrigger")
+    compare(arguments, st.lists(rows, max_size=2), become, [], "SqlTrigger", ({"sql": queries[0]}, [("", 1)]))
 
 
 @on(backends.Http)
@@ -147,7 +152,7 @@ def test_http(backend, compare):
     def become(reply):
         backend.server.reply("/ready", *reply, headers={"Location": "/elsewhere"})
 
-    compare(arguments, replies, become, (404, "running"), "HttpTrigger")
+    compare(arguments, replies, become, (404, "running"), "HttpTrigger", ({"endpoint": "ready"}, (200, "")))
 
 
 @on(backends.Redis)
@@ -160,7 +165,14 @@ def test_redis(backend, compare):
             backend.client.rpush(key, "a") if kind == "list" else backend.client.set(key, kind)
 
     worlds = st.dictionaries(st.sampled_from(keys), st.sampled_from(["list", "", "text"]))
-    compare(some_of({"key": [*keys, ""]}), worlds, become, {}, "RedisKeyTrigger")
+    compare(
+        some_of({"key": [*keys, ""]}),
+        worlds,
+        become,
+        {},
+        "RedisKeyTrigger",
+        ({"key": keys[0]}, {keys[0]: ""}),
+    )
 
 
 @on(backends.File)
@@ -174,7 +186,7 @@ def test_files(backend, compare):
 
     paths = [*NAMES, "in", "in/deep/", "in/empty", "in/*", "in/*.csv", "**/c.csv", "in/broken.csv", ""]
     arguments = some_of({"filepath": [*paths, str(backend.folder / "in/?.csv")]}, recursive=[True])
-    compare(arguments, CONTENTS, become, {}, "FileTrigger")
+    compare(arguments, CONTENTS, become, {}, "FileTrigger", ({"filepath": "in"}, {"in/a": b""}))
 
 
 NOON = datetime.combine(datetime.now(UTC), time(12), UTC)
@@ -186,6 +198,11 @@ TIMES = {
     ),
     "TimeSensor": st.fixed_dictionaries({"target_time": MOMENTS.map(datetime.time)}),
     "TimeDeltaSensor": st.fixed_dictionaries({"delta": AHEAD}),
+}
+IN_AN_HOUR = {
+    "DateTimeSensor": {"target_time": NOON + timedelta(hours=1)},
+    "TimeSensor": {"target_time": time(13)},
+    "TimeDeltaSensor": {"delta": timedelta(hours=1)},
 }
 ZONES = st.sampled_from([pendulum.timezone(name) for name in ("UTC", "Europe/Berlin", "America/Sao_Paulo")])
 
@@ -203,6 +220,7 @@ def test_times(name, examples, monkeypatch):
         return (run.state, run.value, type(run.error)), clock.time()
 
     @examples
+    @example(IN_AN_HOUR[name], {}, pendulum.UTC)
     @given(TIMES[name], FLAGS, ZONES)
     def compare(arguments, flags, zone):
         sensor = unedited(name, zone, poke_interval=600, **arguments, **flags)
