@@ -47,6 +47,7 @@ nav:
       - guides/any-sensor.md
       - guides/rolling-out.md
       - guides/waits.md
+      - guides/recipes.md
       - guides/asset-watchers.md
       - guides/extending.md
       - guides/testing.md

@@ -78,6 +78,20 @@ config:
         type: float
         example: "3600"
         default: "0"
+      late_after:
+        description: >
+          Seconds after which a wait is late, if its sensor has neither late_after nor late_at and does not
+          wait for a time. With 0, no such wait is late.
+        version_added: 0.3.0
+        type: float
+        example: "14400"
+        default: "0"
+      on_late_callback:
+        description: The path of a function or a notifier, which is called for a late wait that has none.
+        version_added: 0.3.0
+        type: string
+        example: "alerts.late_wait"
+        default: ""
       request_timeout:
         description: Seconds that one request or query may take, unless its sensor has a request_timeout.
         version_added: 0.1.0

@@ -26,7 +26,7 @@ BLOCKS = [
     pytest.param(block, id=f"{page.name}-{n}")
     for page in PAGES
     for n, block in enumerate(python_in(page))
-    if "AssetWatcher" not in block and "def test_" not in block
+    if not re.search("AssetWatcher|def test_|BaseNotifier", block)  # other tests run those
 ]
 
 

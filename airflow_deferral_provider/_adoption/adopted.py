@@ -11,7 +11,7 @@ from airflow_deferral_provider._adoption.classifier import (
     why_an_adopted_sensor_stays,
 )
 from airflow_deferral_provider._airflow.sdk import BaseSensorOperator
-from airflow_deferral_provider._worker.sensor import Callbacks, ManagedSensor, failure_as_event
+from airflow_deferral_provider._worker.sensor import Callbacks, ClockTime, ManagedSensor, failure_as_event
 
 if TYPE_CHECKING:
     from airflow_deferral_provider._airflow.sdk import Context
@@ -41,14 +41,19 @@ class Adopted(ManagedSensor, BaseSensorOperator):
     def __init__(
         self,
         *,
+        timeout_at: ClockTime = None,
+        continue_on_timeout: bool = False,
+        late_at: ClockTime = None,
         late_after: float | timedelta | None = None,
         on_late_callback: Callbacks = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self._set_lateness(late_after, on_late_callback)
-        if late_after is not None and (stay := why_an_adopted_sensor_stays(self)):
-            raise ValueError(f"late_after needs a sensor that defers, and this one does not: {stay.reason}.")
+        self._set_limits(timeout_at, continue_on_timeout, late_at, late_after, on_late_callback)
+        limits = ("timeout_at", "continue_on_timeout", "late_at", "late_after")
+        given = [name for name in limits if getattr(self, name) not in (None, False)]
+        if given and (stay := why_an_adopted_sensor_stays(self)):
+            raise ValueError(f"{given[0]} needs a sensor that defers, and this one does not: {stay.reason}.")
 
     def _do_render_template_fields(self, parent: Any, *args: Any, **kwargs: Any) -> None:
         super()._do_render_template_fields(parent, *args, **kwargs)
@@ -91,7 +96,10 @@ class Adopted(ManagedSensor, BaseSensorOperator):
         stay = why_an_adopted_sensor_stays(self) if self.__resume else None
         return Try(
             check_of(self, context, self._common_rules, stay)._replace(
-                resume_at=RESUME_METHOD, on_late=self._late_callbacks, may_run_programs=is_vouched_for(self)
+                resume_at=RESUME_METHOD,
+                on_late=self._late_callbacks,
+                clock_times=self._clock_times,
+                may_run_programs=is_vouched_for(self),
             ),
             context,
         )

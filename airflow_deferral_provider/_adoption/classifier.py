@@ -107,7 +107,8 @@ def of_ours(task: Any) -> Verdict:
     if task.deferrable and not obstacle:
         return Verdict("deferred", None, needs_a_helper)
     has_a_job = task.is_replaced("before_waiting", base)
-    needs_memory = has_a_job or task.late_after or (is_ours(task, "MatchingSensor") and task.quiet_period)
+    may_turn_late = task.late_after is not None or task.late_at is not None
+    needs_memory = has_a_job or may_turn_late or (is_ours(task, "MatchingSensor") and task.quiet_period)
     return Verdict("poke" if needs_memory else _own_mode(task), obstacle, needs_a_helper)
 
 

@@ -9,9 +9,11 @@ from airflow_deferral_provider._adoption import classifier
 from airflow_deferral_provider._adoption.adopted import RESUME_METHOD
 from airflow_deferral_provider._adoption.subclasses import deferring_subclass
 from airflow_deferral_provider._adoption.words import describe
+from airflow_deferral_provider._airflow.class_names import waits_for_a_time
 from airflow_deferral_provider._airflow.operators import code_of
 from airflow_deferral_provider._airflow.sensors import resume_method, skip_hooks
 from airflow_deferral_provider._airflow.worker import first_poke_time
+from airflow_deferral_provider._checks.settings import Settings
 from airflow_deferral_provider._contract.status import Status
 from airflow_deferral_provider._worker import memory
 from airflow_deferral_provider._worker.deployment import deployment
@@ -48,12 +50,14 @@ def _say_why_it_stays(ti: Any) -> None:
     ):  # else execute() does
         task.log.info("%s", verdict.stay.in_words(verdict.mode))
     started_at = (first_poke_time(ti.get_template_context()) if task.reschedule else None) or time.time()
+    late_after = Settings.load().late_after
     record = Status(
         try_number=ti.try_number,
         awaited=describe(task),
         mode=verdict.mode,
         started_at=started_at,
         deadline=started_at + task.timeout,
+        late_at=started_at + late_after if late_after and not waits_for_a_time(task) else None,
         stays=verdict.stay.reason,
         cure=verdict.stay.cure,
     )

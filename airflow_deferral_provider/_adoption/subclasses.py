@@ -54,3 +54,4 @@ def adopt_in_place(cls: type) -> None:
         last = max(index for index, base in enumerate(bases) if issubclass(base, BaseSensorOperator))
         bases.insert(last if bases[last] is BaseSensorOperator else last + 1, Adopted)
         cls.__bases__ = tuple(bases)
+        cls._template_the_clock_times()  # type: ignore[attr-defined]

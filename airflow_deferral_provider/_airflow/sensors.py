@@ -14,7 +14,7 @@ from airflow_deferral_provider._airflow.sdk import IS_AIRFLOW_2
 
 _OURS = "airflow_deferral_provider."
 #: They say how the task waits, and not for what.
-_SWITCHES = {"deferrable", "late_after", "on_late_callback"}
+SWITCHES = {"deferrable", "timeout_at", "continue_on_timeout", "late_at", "late_after", "on_late_callback"}
 
 
 def own_classes(cls: type) -> list[type]:
@@ -30,10 +30,11 @@ def own_classes(cls: type) -> list[type]:
 
 def own_attributes(sensor: Any) -> dict[str, Any]:
     not_own = attributes_that_are_not_own(type(sensor)) | official.scratch_attributes(sensor)
+    templated = set(sensor.template_fields) - SWITCHES
     return {
         name: value
         for name, value in vars(sensor).items()
-        if name in sensor.template_fields or not (name in not_own or name.startswith("_BaseOperator__"))
+        if name in templated or not (name in not_own or name.startswith("_BaseOperator__"))
     }
 
 
@@ -41,7 +42,7 @@ def own_attributes(sensor: Any) -> dict[str, Any]:
 def _of_airflows_bases() -> set[str]:
     base = sdk.BaseSensorOperator
     names = set(dir(base)).union(*(attributes_set_by(vars(each).get("__init__")) for each in base.__mro__))
-    return (names | _SWITCHES | {"_log", "_LoggingMixin__log", "_cached_logger"}) - {"timeout"}
+    return (names | SWITCHES | {"_log", "_LoggingMixin__log", "_cached_logger"}) - {"timeout"}
 
 
 def attributes_that_are_not_own(cls: type) -> set[str]:

@@ -22,6 +22,7 @@ class MatchRules(TypedDict):
     min_size: NotRequired[int]
     min_count: NotRequired[int]
     newer_than: NotRequired[float]
+    so_far_min_age: NotRequired[float]
 
 
 class S3Condition(OnConnection, MatchRules):
@@ -117,6 +118,8 @@ class ExternalTaskCondition(TypedDict):
     relative_to: str | None
     #: The official sensor decides, and it goes by how many instances are in each list of states.
     by_counts: NotRequired[bool]
+    #: A worker's "not yet" is to say what has reached an allowed state.
+    so_far: NotRequired[bool]
 
 
 class ClockCondition(TypedDict):

@@ -41,6 +41,8 @@ class Answer(NamedTuple):
     shown: Any = None
     #: From a worker: what it can add to the note, which the triggerer could not find out.
     remark: str = ""
+    #: From a worker: what the task returns if it goes on without the rest.
+    so_far: Any = None
     #: False once ``trimmed`` has left a part of the value out.
     is_whole: bool = True
 

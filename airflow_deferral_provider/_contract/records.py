@@ -70,8 +70,13 @@ class Rules(NamedTuple):
     soft_fail: bool = False
     silent_fail: bool = False
     never_fail: bool = False
+    continue_on_timeout: bool = False
     quiet_period: float = 0.0
     late_after: float | None = None
+    #: Such a wait is long by design, so ``[deferral] late_after`` does not apply to it.
+    waits_for_a_time: bool = False
+    #: False if nobody is to be told, so that being late is only shown in the list of waits.
+    announces_lateness: bool = True
     #: A worker may work out another condition than the one that it gave to the trigger.
     condition_may_change: bool = False
     #: What a worker has turned down, it would turn down again.
@@ -112,7 +117,9 @@ class TryState(NamedTuple):
     answers_told: int = 0
     #: Of each way in which a trigger may put that same answer.
     answer_digests: Sequence[str] = ()
-    #: ``late_after`` has passed, and its callbacks have had their one call.
+    #: The instant that the sensor's ``late_at`` has come to. That of ``timeout_at`` is in the deadline.
+    late_at: float | None = None
+    #: The wait has turned late, and its callbacks have had their one call.
     is_late: bool = False
     #: Set if a check has an effect, or runs in a helper. What is found there is sealed with this key.
     effect_key: str | None = None
@@ -221,6 +228,14 @@ class Succeed:
 
 
 @dataclass(frozen=True)
+class Continue:
+    """The wait has timed out, and the task succeeds with what this poke says has come."""
+
+    message: str
+    poke: Poke
+
+
+@dataclass(frozen=True)
 class Skip:
     message: str
     error: BaseException | None = None
@@ -253,5 +268,5 @@ class Defer:
     trouble: Trouble | None
 
 
-Ending = Succeed | Skip | Fail
+Ending = Succeed | Continue | Skip | Fail
 Pause = Sleep | Reschedule | Defer

@@ -6,7 +6,7 @@ import math
 
 from airflow_deferral_provider._contract import plain
 from airflow_deferral_provider._contract.answer import Fault
-from airflow_deferral_provider._contract.records import Notice, Plan, Poke, Rules, TryState, Words
+from airflow_deferral_provider._contract.records import Notice, Plan, Poke, TryState, Words
 from airflow_deferral_provider._contract.spelling import spell_time
 from airflow_deferral_provider._contract.status import Status
 
@@ -25,11 +25,13 @@ def next_turn(began: float, changes: int) -> float:
     return -math.inf if changes < FREE_CHANGES else began + (changes + 1 - FREE_CHANGES) * SECONDS_PER_CHANGE
 
 
-def opening(rules: Rules, state: TryState) -> Notice:
-    text = f"Waiting for {rules.awaited}, until {spell_time(round(state.deadline, 0))}."
-    if rules.late_after:
-        text += f" It is late from {spell_time(round(state.started_at + rules.late_after, 0))}."
-    return Notice("info", text)
+def opening(awaited: str, deadline: float, late_at: float | None) -> Notice:
+    late = (
+        "" if late_at is None or late_at >= deadline else f" is late at {spell_time(round(late_at, 0))}, and"
+    )
+    return Notice(
+        "info", f"Waiting for {awaited}. The wait{late} times out at {spell_time(round(deadline, 0))}."
+    )
 
 
 def after_poke(state: TryState, poke: Poke, now: float) -> tuple[TryState, list[Notice]]:

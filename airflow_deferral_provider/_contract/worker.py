@@ -1,9 +1,9 @@
 """
 What a worker does next. Only a worker ends a wait, and it does so by the same rules in every mode.
 
-A run goes: ``after_event`` if it is a resume; then ``before_poke``, a poke (``settle`` is part of it) and
-``after_poke``, until one of them ends the wait or ``pause.choose`` has it leave the worker. ``give_up`` has
-the last word on a wait that has not succeeded.
+A run goes: ``start``, or ``after_event`` if it is a resume; then ``before_poke``, a poke (``settle`` is part
+of it) and ``after_poke``, until one of them ends the wait or ``pause.choose`` has it leave the worker.
+``give_up`` has the last word on a wait that has not succeeded.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ from airflow_deferral_provider._contract import pace, reporting, troubles
 from airflow_deferral_provider._contract.answer import Answer
 from airflow_deferral_provider._contract.events import Crashed, Event, Failed, Found, Recheck
 from airflow_deferral_provider._contract.records import (
+    Continue,
     Ending,
     Fail,
     Notice,
@@ -38,6 +39,13 @@ _FOUND_FIRST = Notice(
     "This worker's poke was true before that of the triggerer. If that happens often, "
     "check that the poke does not depend on the machine that it runs on.",
 )
+
+
+def start(
+    rules: Rules, started_at: float, timeout_at: float | None = None, late_at: float | None = None
+) -> TryState:
+    deadline = min(started_at + rules.timeout, math.inf if timeout_at is None else timeout_at)
+    return TryState(started_at, deadline, late_at=late_at)
 
 
 def after_event(
@@ -147,7 +155,7 @@ def _why_no_trigger_found_it(state: TryState, woken_by: Event | None, poke: Poke
 
 def _ending(
     rules: Rules, state: TryState, woken_by: Event | None, poke: Poke, now: float
-) -> Skip | Fail | None:
+) -> Continue | Skip | Fail | None:
     fault = poke.fault
     if fault and not rules.silent_fail:
         if not fault.passing:
@@ -166,7 +174,9 @@ def _ending(
         message += f" ({poke.why_not_yet})"
     if trouble := troubles.reported_by(woken_by):
         message += f". {trouble.cause}"
-    # soft_fail never hides an error, because a skipped task leaves the run green.
+    # Neither of these hides an error, because both leave the run green.
+    if rules.continue_on_timeout and not (fault or poke.error):
+        return Continue(message, poke)
     return Skip(message) if rules.soft_fail and not fault else Fail("timeout", message)
 
 
@@ -196,8 +206,15 @@ def execution_deadline(rules: Rules, state: TryState) -> float:
     return math.inf
 
 
+def late_at(rules: Rules, state: TryState) -> float | None:
+    by_duration = None if rules.late_after is None else state.started_at + rules.late_after
+    return min((each for each in (by_duration, state.late_at) if each is not None), default=None)
+
+
 def turns_late_at(rules: Rules, state: TryState) -> float:
-    return math.inf if rules.late_after is None or state.is_late else state.started_at + rules.late_after
+    """When a worker has to say that the wait is late."""
+    moment = late_at(rules, state)
+    return moment if moment is not None and rules.announces_lateness and not state.is_late else math.inf
 
 
 def outage_limit(rules: Rules, state: TryState) -> float:

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 from airflow_deferral_provider._airflow import sdk
 from airflow_deferral_provider._checks.environment import environment
+from airflow_deferral_provider._checks.settings import Settings, default_late_callback
+from airflow_deferral_provider._contract import worker
 from airflow_deferral_provider._contract.records import Poke, Rules, Trouble, TryState
 from airflow_deferral_provider._worker import pinning
 from airflow_deferral_provider._worker.job import Job
@@ -72,7 +74,12 @@ class Check(NamedTuple):
     pinned: Sequence[str] = ()
     job: Job | None = None
     request_timeout: float | None = None
-    on_late: Sequence[Callable[..., Any]] = ()
+    #: None leaves it to ``[deferral] on_late_callback``.
+    on_late: Sequence[Callable[..., Any]] | None = None
+    #: Given the context, the instants that ``timeout_at`` and ``late_at`` come to.
+    clock_times: Callable[[Any], Sequence[float | None]] = lambda context: ()
+    #: With ``continue_on_timeout``: the task's result, given its last poke.
+    result_so_far: Callable[[Poke], Any] = lambda poke: poke.value
     #: Whether a poke that runs a program may do so on any machine.
     may_run_programs: bool = True
     #: None if the sensor's class has none. Raises a ``LastingFault`` if its arguments have none.
@@ -98,7 +105,8 @@ class Try:
 
     def start(self, started_at: float) -> None:
         arguments = pinning.pin({name: getattr(self.check.task, name) for name in self.check.pinned})
-        self.go_on_from(TryState(started_at, started_at + self.rules.timeout, arguments))
+        state = worker.start(self.rules, started_at, *self.check.clock_times(self.context))
+        self.go_on_from(state._replace(arguments=arguments))
 
     def go_on_from(self, state: TryState) -> None:
         """Also gives the sensor's attributes the values that the state has for them."""
@@ -121,6 +129,16 @@ class Try:
             max_outage=settings.max_outage,
             recheck_interval=settings.recheck_interval,
         )
+        if self.state.late_at is None and self.rules.late_after is None:
+            self.rules = self._with_the_default_lateness(settings)
+
+    def _with_the_default_lateness(self, settings: Settings) -> Rules:
+        """It starts a worker only for a callback, and reschedule mode could not remember its call."""
+        if not settings.late_after or self.rules.waits_for_a_time:
+            return self.rules
+        has_callbacks = bool(default_late_callback() if self.check.on_late is None else self.check.on_late)
+        announces = has_callbacks and self.rules.mode != "reschedule"
+        return self.rules._replace(late_after=settings.late_after, announces_lateness=announces)
 
 
 def with_result(poke: Poke, returned: Any) -> Poke:

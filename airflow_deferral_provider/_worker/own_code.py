@@ -213,5 +213,8 @@ def _staying(result: Result, why: Stay) -> Result:
 def _templates_of(sensor: Any) -> dict[str, Any]:
     marker = Marker(follow=lambda value, path: True, is_outside=lambda value: False)
     with suppress(Exception):
-        return {name: marker.mark(getattr(sensor, name, None), name) for name in sensor.template_fields}
+        return {
+            name: marker.mark(getattr(sensor, name, None), name)
+            for name in set(sensor.template_fields) - sensors.SWITCHES
+        }
     return {}

@@ -13,6 +13,7 @@ from airflow_deferral_provider._checks import sealing
 from airflow_deferral_provider._contract import pause, reporting, worker
 from airflow_deferral_provider._contract.events import Event
 from airflow_deferral_provider._contract.records import (
+    Continue,
     Defer,
     Ending,
     Fail,
@@ -33,6 +34,10 @@ from airflow_deferral_provider._worker.own_code import OwnCode
 from airflow_deferral_provider._worker.status import StatusWriter
 from airflow_deferral_provider.sources import LastingFault, PassingFault
 
+TIMED_OUT_KEY = "timed_out"
+_NEVER_LATE = Notice(
+    "warning", "on_late_callback will not be called, since there is no late_after or late_at."
+)
 _ERRORS: dict[str, type[BaseException]] = {
     "timeout": sdk.AirflowSensorTimeout,
     "final": sdk.AirflowFailException,
@@ -75,7 +80,10 @@ class WorkerRun:
         # It may have been rescheduled until deferring was turned on.
         may_have_begun = current.check.task.reschedule and current.rules.mode != "poke"
         current.start((first_poke_time(current.context) if may_have_begun else None) or current.now())
-        self._log([reporting.opening(current.rules, current.state)])
+        late_at = worker.late_at(current.rules, current.state)
+        self._log([reporting.opening(current.rules.awaited, current.state.deadline, late_at)])
+        if current.check.on_late and late_at is None:
+            self._log([_NEVER_LATE])
         return self._wait(None)
 
     def _resume(self, stored_event: Any) -> Ending | Handover:
@@ -151,7 +159,7 @@ class WorkerRun:
 
     def _end(self, wait: Callable[[], Ending | Handover]) -> Any:
         try:
-            ending = wait()
+            ending = self._with_its_result(wait())
         except sdk.AirflowRescheduleException:
             raise
         except (Exception, sdk.AirflowTaskTimeout) as error:
@@ -167,6 +175,15 @@ class WorkerRun:
             self._job.forget()
         self._status.succeeded()
         return ending.value
+
+    def _with_its_result(self, ending: Ending | Handover) -> Succeed | Skip | Fail | Handover:
+        current, has_timed_out = self._try, isinstance(ending, Continue)
+        if isinstance(ending, Continue):
+            self._log([Notice("warning", f"{ending.message}. Going on with what has come.")])
+            ending = Succeed(current.check.result_so_far(ending.poke))
+        if isinstance(ending, Succeed) and current.rules.continue_on_timeout and current.ti:
+            current.ti.xcom_push(key=TIMED_OUT_KEY, value=has_timed_out)
+        return ending
 
     def _cancel_job(self) -> bool:
         return self._job is None or self._job.cancel(self._try.check.describe())

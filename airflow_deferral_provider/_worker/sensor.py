@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from datetime import timedelta
+from datetime import datetime, time, timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -20,18 +20,37 @@ else:
     _Sensor = object  # it is mixed into a sensor, in front of Airflow's classes
 
 Callbacks = Callable[..., Any] | Sequence[Callable[..., Any]] | None
+ClockTime = str | time | datetime | None
+_CLOCK_TIMES = ("timeout_at", "late_at")
 
 
 class ManagedSensor(_Sensor):
     """A sensor whose wait is run by this package."""
 
     #: They are here for a sensor that was adopted after it had been made.
+    timeout_at: ClockTime = None
+    continue_on_timeout = False
+    late_at: ClockTime = None
     late_after: float | timedelta | None = None
     on_late_callback: Callbacks = None
     #: Set by ``deferrable()``. Our own sensors go by it if they are not given ``deferrable``.
     _defers_by_default = False
 
     __own_code: OwnCode | None = None
+    #: Native rendering can make None of a template, which must not switch its limit off.
+    __given_times: Sequence[str] = ()
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if getattr(cls, "_is_wrapped_by_hand", True):  # the policy changes nothing that Airflow stores
+            cls._template_the_clock_times()
+
+    @classmethod
+    def _template_the_clock_times(cls) -> None:
+        """A subclass seldom repeats the template fields of its bases."""
+        fields = [cls.template_fields] if isinstance(cls.template_fields, str) else cls.template_fields
+        more = [*fields, *(name for name in _CLOCK_TIMES if name not in fields)]
+        cls.template_fields = more if isinstance(fields, list) else tuple(more)
 
     @property
     def _asks_to_defer(self) -> bool:
@@ -71,6 +90,7 @@ class ManagedSensor(_Sensor):
         return WorkerRun(self._deferral_try(context), own_code)
 
     def _common_rules(self, **more: Any) -> Rules:
+        from airflow_deferral_provider._airflow.class_names import waits_for_a_time
         from airflow_deferral_provider._contract.records import Rules
 
         return Rules(
@@ -79,25 +99,64 @@ class ManagedSensor(_Sensor):
             exponential_backoff=self.exponential_backoff,
             max_wait=self.max_wait.total_seconds() if self.max_wait else None,
             soft_fail=self.soft_fail,
+            continue_on_timeout=self.continue_on_timeout,
+            waits_for_a_time=waits_for_a_time(self),
             late_after=None if self.late_after is None else arguments.seconds("late_after", self.late_after),
             **more,
         )
 
-    def _set_lateness(self, late_after: float | timedelta | None, on_late_callback: Callbacks) -> None:
+    def _set_limits(
+        self,
+        timeout_at: ClockTime,
+        continue_on_timeout: bool,
+        late_at: ClockTime,
+        late_after: float | timedelta | None,
+        on_late_callback: Callbacks,
+    ) -> None:
+        self.timeout_at, self.continue_on_timeout = timeout_at, continue_on_timeout
+        self.late_at, self.late_after, self.on_late_callback = late_at, late_after, on_late_callback
+        self.__given_times = [name for name in _CLOCK_TIMES if getattr(self, name) is not None]
+        for name in self.__given_times:
+            if _is_no_template(value := getattr(self, name)):
+                from airflow_deferral_provider._worker import times
+
+                times.read(name, value)
         if late_after is not None:
             arguments.seconds("late_after", late_after)
-        elif on_late_callback:
-            raise ValueError("on_late_callback would never be called without late_after.")
-        self.late_after, self.on_late_callback = late_after, on_late_callback
-        if not all(map(callable, self._late_callbacks)):
+        if not isinstance(continue_on_timeout, bool):
+            raise arguments.refuse("continue_on_timeout", continue_on_timeout, "must be True or False")
+        if continue_on_timeout and self.soft_fail:
+            raise ValueError(
+                "At a timeout, continue_on_timeout has the task succeed, and soft_fail has it skipped. "
+                "Pass soft_fail=False, or leave continue_on_timeout out."
+            )
+        if not all(map(callable, self._late_callbacks or ())):
             raise ValueError(
                 f"on_late_callback must be a function or a list of them, not {on_late_callback!r:.200}"
             )
 
     @property
-    def _late_callbacks(self) -> list[Any]:
-        given = self.on_late_callback or []
-        return list(given) if isinstance(given, list | tuple) else [given]
+    def _late_callbacks(self) -> list[Any] | None:
+        given = self.on_late_callback
+        return None if given is None else list(given) if isinstance(given, list | tuple) else [given]
+
+    def _clock_times(self, context: Any) -> list[float | None]:
+        from airflow_deferral_provider._airflow.runs import dag_timezone, due_at
+        from airflow_deferral_provider._worker import times
+
+        return [
+            times.instant(name, value, dag_timezone(self), due_at(context))
+            if (value := getattr(self, name)) is not None or name in self.__given_times
+            else None
+            for name in _CLOCK_TIMES
+        ]
+
+
+def _is_no_template(value: Any) -> bool:
+    """Nor the result of another task."""
+    if isinstance(value, str):
+        return "{" not in value
+    return not (callable(value) or hasattr(value, "resolve"))
 
 
 def _is_resuming(context: Any) -> bool:

@@ -41,7 +41,7 @@ class StatusWriter:
             mode=rules.mode,
             started_at=state.started_at,
             deadline=min(state.deadline, worker.execution_deadline(rules, state)),
-            late_at=rules.late_after and state.started_at + rules.late_after,
+            late_at=worker.late_at(rules, state),
             answer=state.answer,
             answered_at=state.answered_at,
             outage_since=state.outage_since,

@@ -35,7 +35,7 @@ def run(arguments: argparse.Namespace, progress: Progress) -> Report:
     waits, summary = views.ordered(found.waits, "urgency"), views.summary(found)
     parts: list[RenderableType] = []
     if waits:
-        columns = ["Task", "State", "Waits for", "Last answer", "Since", "Until"]
+        columns = ["Task", "State", "Waits for", "Last answer", "Since", "Times out at"]
         parts.append(table("Waits", columns, map(_row, waits[: arguments.limit])))
     if len(waits) > arguments.limit:
         parts.append(
@@ -71,12 +71,14 @@ def _row(wait: Wait) -> list[object]:
     outage = wait.outage_since and f"No answer since {spell_time(round(wait.outage_since))}: {wait.error}"
     trouble = wait.trouble and f"{wait.trouble}. {wait.cure}"
     stay = wait.stays and f"It does not defer, because {wait.stays}. {wait.cure}"
+    late_at = f"\n(late at {spell_time(round(wait.late_at))})" if wait.late_at else ""
     return [
         f"{wait.dag_id}.{wait.task_id}{index}\n{wait.run_id}",
         Text(printable(state), "bold red" if wait.needs_attention else ""),
         wait.subject,
         "\n".join(str(line) for line in (answer, outage, trouble, stay) if line),
-        *(spell_time(round(moment)) if moment else "" for moment in (wait.since, wait.deadline)),
+        spell_time(round(wait.since)) if wait.since else "",
+        f"{spell_time(round(wait.deadline))}{late_at}" if wait.deadline else "",
     ]
 
 

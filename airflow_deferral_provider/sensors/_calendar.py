@@ -7,7 +7,7 @@ from itertools import islice, takewhile
 from typing import Any
 
 from airflow_deferral_provider._airflow import timetables
-from airflow_deferral_provider.sensors._context import dag_timezone
+from airflow_deferral_provider._airflow.runs import dag_timezone
 
 _HOUR, _DAY = timedelta(hours=1), timedelta(days=1)
 #: So many of a DAG's earlier runs, at most, show at what times of day it runs.

@@ -1,4 +1,4 @@
-"""What sensors read of the DAG and the run that they are in."""
+"""What sensors read of the run that they are in."""
 
 from __future__ import annotations
 
@@ -6,12 +6,6 @@ from datetime import datetime
 from typing import Any
 
 from airflow_deferral_provider.sources import LastingFault
-
-
-def dag_timezone(sensor: Any) -> Any:
-    from airflow.settings import TIMEZONE
-
-    return sensor.dag.timezone if sensor.has_dag() else TIMEZONE
 
 
 def date_of_run(context: Any, name: str = "logical_date") -> datetime:

@@ -8,15 +8,15 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from airflow_deferral_provider._airflow.sdk import BaseSensorOperator, PokeReturnValue, conf
-from airflow_deferral_provider._worker.sensor import Callbacks, ManagedSensor, failure_as_event
-from airflow_deferral_provider.sources import LastingFault, arguments
+from airflow_deferral_provider._worker.sensor import Callbacks, ClockTime, ManagedSensor, failure_as_event
+from airflow_deferral_provider.sources import Answer, LastingFault, arguments
 
 if TYPE_CHECKING:
     from airflow_deferral_provider._airflow.sdk import Context
-    from airflow_deferral_provider._contract.records import Rules
+    from airflow_deferral_provider._contract.records import Poke, Rules
     from airflow_deferral_provider._worker.check import Try
     from airflow_deferral_provider._worker.source_check import SourceCheck
-    from airflow_deferral_provider.sources import Answer, Condition, Source
+    from airflow_deferral_provider.sources import Condition, Source
 
 
 class BaseDeferrableSensor(ManagedSensor, BaseSensorOperator):
@@ -27,6 +27,10 @@ class BaseDeferrableSensor(ManagedSensor, BaseSensorOperator):
         ``[operators] default_deferrable`` decides.
     :param request_timeout: seconds that one request or query may take. By default
         ``[deferral] request_timeout`` decides.
+    :param timeout_at: an instant at which the wait times out, if ``timeout`` has not passed by then. A time
+        of day means the first such time, in the DAG's zone, from when the run was due.
+    :param continue_on_timeout: at a timeout, succeed with what has come, and push the XCom ``timed_out``.
+    :param late_at: an instant or a time of day at which the wait is late, as with ``late_after``.
     :param late_after: for how long the wait may last before it counts as late. It goes on all the same.
     :param on_late_callback: a function or a notifier, or a list of them, to call once when it turns late.
     """
@@ -55,6 +59,9 @@ class BaseDeferrableSensor(ManagedSensor, BaseSensorOperator):
         *,
         deferrable: bool | None = None,
         request_timeout: float | timedelta | None = None,
+        timeout_at: ClockTime = None,
+        continue_on_timeout: bool = False,
+        late_at: ClockTime = None,
         late_after: float | timedelta | None = None,
         on_late_callback: Callbacks = None,
         **kwargs: Any,
@@ -69,9 +76,13 @@ class BaseDeferrableSensor(ManagedSensor, BaseSensorOperator):
             self.request_timeout = self.__request_timeout = arguments.seconds(
                 "request_timeout", request_timeout
             )
-        self._set_lateness(late_after, on_late_callback)
-        if late_after is not None:
-            self._refuse_reschedule_mode("that it has been late, which late_after needs")
+        self._set_limits(timeout_at, continue_on_timeout, late_at, late_after, on_late_callback)
+        if late_after is not None or late_at is not None:
+            self._refuse_reschedule_mode("that it has been late, which late_after and late_at need")
+        if self._has_a_job and continue_on_timeout:
+            raise ValueError(
+                "continue_on_timeout cannot be used with a job, which is cancelled at its timeout."
+            )
         if self._has_a_job:
             self._refuse_reschedule_mode("a job's id")
 
@@ -99,6 +110,10 @@ class BaseDeferrableSensor(ManagedSensor, BaseSensorOperator):
         It runs on a worker, on an answer that the worker has read itself.
         """
         return None
+
+    def result_so_far(self, answer: Answer, context: Context) -> Any:
+        """With ``continue_on_timeout``: what the task returns, given the last answer."""
+        return answer.so_far
 
     def own_hook(self) -> Any:
         """A hook that the source must use in place of its own. While deferred, a helper process pokes."""
@@ -250,6 +265,8 @@ class BaseDeferrableSensor(ManagedSensor, BaseSensorOperator):
             job=job if self._has_a_job else None,
             request_timeout=self.__request_timeout,
             on_late=self._late_callbacks,
+            clock_times=self._clock_times,
+            result_so_far=lambda poke: self.result_so_far(_what_may_count(poke, has_own_poke), context),
         )
         self.__try = Try(check, context)
         return self.__try
@@ -294,3 +311,9 @@ class BaseDeferrableSensor(ManagedSensor, BaseSensorOperator):
             quiet_period=self._quiet_period,
             condition_may_change=self.condition_may_change,
         )
+
+
+def _what_may_count(poke: Poke, has_own_poke: bool) -> Answer:
+    """What a subclass's ``poke()`` has turned down is not handed on."""
+    is_turned_down = has_own_poke and poke.answer and poke.answer.state == "found"
+    return Answer.not_yet() if is_turned_down or not poke.answer else poke.answer

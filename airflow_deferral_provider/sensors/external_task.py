@@ -8,12 +8,13 @@ from airflow.utils.operator_helpers import make_kwargs_callable
 from airflow.utils.state import State
 
 from airflow_deferral_provider._airflow import external_task as official
+from airflow_deferral_provider._airflow.runs import dag_timezone
 from airflow_deferral_provider._airflow.sdk import AirflowSkipException
 from airflow_deferral_provider._backends import descriptions
 from airflow_deferral_provider._backends.conditions import MAX_RUNS
 from airflow_deferral_provider.sensors import _schedule
 from airflow_deferral_provider.sensors._calendar import earlier_by
-from airflow_deferral_provider.sensors._context import dag_timezone, date_of_run
+from airflow_deferral_provider.sensors._context import date_of_run
 from airflow_deferral_provider.sensors.base import BaseDeferrableSensor
 from airflow_deferral_provider.sources import LastingFault, arguments
 
@@ -144,7 +145,7 @@ class ExternalTaskSensor(BaseDeferrableSensor):
         if self._dates is None:
             raise LastingFault("the upstream's dates are not known before read_context has run")
         group = self.external_task_group_id
-        return {
+        condition: ExternalTaskCondition = {
             "dag_id": arguments.text("external_dag_id", self.external_dag_id).strip(),
             "dates": [date.isoformat() for date in self._dates],
             "task_ids": self._task_ids(),
@@ -155,6 +156,12 @@ class ExternalTaskSensor(BaseDeferrableSensor):
             "check_existence": bool(self.check_existence),
             "relative_to": self._relative_to.isoformat() if self._relative_to else None,
         }
+        if self.continue_on_timeout:
+            condition["so_far"] = True
+        return condition
+
+    def result_so_far(self, answer: Answer, context: Context) -> Any:
+        return answer.so_far or {}
 
     def describe(self) -> str:
         return descriptions.upstream(self.condition())

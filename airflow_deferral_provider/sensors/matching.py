@@ -10,7 +10,9 @@ from airflow_deferral_provider.sensors.base import BaseDeferrableSensor
 from airflow_deferral_provider.sources import arguments, spell_time
 
 if TYPE_CHECKING:
+    from airflow_deferral_provider._airflow.sdk import Context
     from airflow_deferral_provider._backends.conditions import MatchRules
+    from airflow_deferral_provider.sources import Answer
 
 
 def _list_limit() -> int:
@@ -60,7 +62,18 @@ class MatchingSensor(BaseDeferrableSensor):
             rules["min_count"] = min_count
         if self._has_newer_than or self.newer_than is not None:
             rules["newer_than"] = arguments.instant("newer_than", self.newer_than).timestamp()
+        if self.continue_on_timeout:
+            rules["so_far_min_age"] = self._quiet_period
         return rules
+
+    def result_so_far(self, answer: Answer, context: Context) -> list[Any]:
+        return [item for matches in self._accepted_so_far(answer, context) for item in matches][
+            : _list_limit()
+        ]
+
+    def _accepted_so_far(self, answer: Answer, context: Context) -> list[list[Any]]:
+        """For each key or pattern."""
+        return [] if self.answer_judge() else answer.so_far or []
 
     def describe_rules(self) -> str:
         """The same in words, for the end of ``describe()``. It is empty if one match of any kind will do."""

@@ -153,9 +153,18 @@ class S3KeySensor(MatchingSensor):
         return None if self.check_fn is None else self._check_files
 
     def _check_files(self, answer: Answer, context: Context) -> Any:
-        parameters = inspect.signature(self.check_fn).parameters.values()
-        takes_context = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
         verdict: Any = True
         for files in answer.details:
-            verdict = verdict and files and self.check_fn(files, **(context if takes_context else {}))
+            verdict = verdict and self._ask_check_fn(files, context)
         return verdict
+
+    def _accepted_so_far(self, answer: Answer, context: Context) -> list[list[Any]]:
+        if self.check_fn is None or not answer.so_far:
+            return answer.so_far or []
+        keys = zip(answer.so_far, answer.details, strict=True)
+        return [matches for matches, files in keys if self._ask_check_fn(files, context)]
+
+    def _ask_check_fn(self, files: list[dict[str, Any]], context: Context) -> Any:
+        parameters = inspect.signature(self.check_fn).parameters.values()
+        takes_context = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
+        return files and self.check_fn(files, **(context if takes_context else {}))

@@ -5,8 +5,9 @@ from datetime import UTC, datetime, time, timedelta
 from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo
 
+from airflow_deferral_provider._airflow.runs import dag_timezone
 from airflow_deferral_provider._backends import descriptions
-from airflow_deferral_provider.sensors._context import dag_timezone, date_of_run
+from airflow_deferral_provider.sensors._context import date_of_run
 from airflow_deferral_provider.sensors.base import BaseDeferrableSensor
 from airflow_deferral_provider.sources import arguments
 

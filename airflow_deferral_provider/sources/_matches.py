@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import math
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,10 +17,11 @@ class Matches:
 
     It reads the rules that ``MatchingSensor.match_rules`` puts in the condition: ``"min_size"``,
     ``"newer_than"`` and ``"min_count"`` say what is complete, ``"limit"`` is the most that are listed, and
-    ``"scan_all"`` asks that the fingerprint cover the rest too.
+    ``"scan_all"`` asks that the fingerprint cover the rest too. With ``"so_far_min_age"``, an answer's
+    ``so_far`` has a list for each key or pattern, of the matches that are at least so many seconds old.
     """
 
-    __slots__ = ("_condition", "count", "digest", "limit", "listed", "passed_over")
+    __slots__ = ("_condition", "count", "digest", "limit", "listed", "passed_over", "too_new")
 
     #: The answer for one key or pattern that nothing matches.
     NONE = Answer.not_yet("no match")
@@ -29,6 +31,8 @@ class Matches:
         self.count = self.passed_over = 0
         self.digest = 0
         self.listed: list[Any] = []
+        #: Of those that are listed. A folder is, if a file in it is.
+        self.too_new: set[str] = set()
         self.limit: int = condition["limit"]
 
     def add(self, item: Any, name: str, size: int, modified: float, etag: str = "") -> bool:
@@ -41,6 +45,9 @@ class Matches:
             return False
         self.count += 1
         self._list(item)
+        min_age = rules.get("so_far_min_age")
+        if min_age and modified > time.time() - min_age and self.listed[-1:] == [item]:
+            self.too_new.add(repr(item))
         return True
 
     def _list(self, item: Any) -> None:
@@ -68,12 +75,19 @@ class Matches:
         too_few = f"only {self.count} of {wanted} matches" if self.count else self.NONE.note
         return f"{too_few}, and {self.passed_over} too small or too old" if self.passed_over else too_few
 
+    @property
+    def so_far(self) -> list[Any]:
+        return [item for item in self.listed if repr(item) not in self.too_new]
+
     @staticmethod
     def answer(matches: dict[str, Matches], **fields: Any) -> Answer:
         """Found, if every named key or pattern is. Takes the same keywords as an ``Answer``."""
-        for name, each in matches.items():
-            if lacking := each.lacking:
-                return Answer.not_yet(f"{lacking} for {name}" if len(matches) > 1 else lacking, **fields)
+        if any("so_far_min_age" in each._condition for each in matches.values()):  # noqa: SLF001
+            fields["so_far"] = [each.so_far for each in matches.values()]
+        if lacking := [(name, each.lacking) for name, each in matches.items() if each.lacking]:
+            (name, why), others = lacking[0], len(lacking) - 1
+            where = f" for {name}" * (len(matches) > 1) + f", and for {others} more" * bool(others)
+            return Answer.not_yet(f"{why}{where}", **fields)
         digests = hashlib.sha256(repr([each.digest for each in matches.values()]).encode())
         listed = [item for each in matches.values() for item in each.listed]
         limit = min(each.limit for each in matches.values())

@@ -11,6 +11,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.live import Live
 
+from dev.harness import almost_six
 from dev.harness.airflow import HAS_WAITS_PAGE, Airflow, Run
 from dev.harness.api import Api
 from dev.harness.environments import ROOT
@@ -102,6 +103,7 @@ class Demo:
 
     def every_sensor(self) -> None:
         say("[bold]1. The examples, a DAG that adopt_sensors makes defer, and a file that never comes")
+        six = self.go_on_at_six()
         # Backdated, so that "a minute later" comes sooner.
         date = datetime.now(UTC) - timedelta(seconds=15)
         runs = self.airflow.trigger(*EXAMPLES, "optional_file", "wait_for_date_time", logical_date=date)
@@ -118,8 +120,18 @@ class Demo:
         say("The DAG ingest has its run of 05:00, which wait_for_other_dag is waiting for")
         five = (date - timedelta(hours=5)).replace(hour=5, minute=0, second=0, microsecond=0)
         self.board.add(self.airflow.trigger("ingest", logical_date=five)["ingest"], "finalise", RUNS)
-        for run in runs.values():
+        for run in (*runs.values(), six):
             run.finish()
+
+    def go_on_at_six(self) -> Run:
+        say("For go_on_at_six it is almost 06:00, and only one of two partners has delivered")
+        five = almost_six.five_oclock(seconds_to_six=70)
+        self.s3.create_bucket(Bucket="partners")
+        self.s3.put_object(Bucket="partners", Key=f"acme/{five.date()}.csv", Body=b"id\n1\n")
+        run = almost_six.start(self.airflow, five)
+        self.board.add(run, "partners", DEFERS)
+        self.board.add(run, "load", RUNS, label="go_on_at_six.load")
+        return run
 
     def add_the_time(self, run: Run, moment: datetime) -> None:
         """On a busy machine its task may start after the moment, and then has nothing to wait for."""

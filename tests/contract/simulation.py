@@ -5,6 +5,7 @@ import json
 from airflow_deferral_provider._contract import events, pace, pause, trigger, worker
 from airflow_deferral_provider._contract.answer import Answer, Fault
 from airflow_deferral_provider._contract.records import (
+    Continue,
     Defer,
     Fail,
     Poke,
@@ -12,7 +13,6 @@ from airflow_deferral_provider._contract.records import (
     Skip,
     State,
     Succeed,
-    TryState,
 )
 from airflow_deferral_provider._contract.states import Situation
 
@@ -22,11 +22,13 @@ START = 1_000_000.0
 class Try:
     """A source is a function from the time to an answer or a fault. A judge turns down "unfit"."""
 
-    def __init__(self, rules, obstacle=None, *, judged=False, in_a_helper=False):
+    def __init__(self, rules, obstacle=None, *, judged=False, in_a_helper=False, clock_times=()):
         self.rules, self.now, self.judged = rules, START, judged
         self.trust = "earned" if in_a_helper else "confirm" if judged else "counts"
         #: Why no trigger can be given this wait, for as long as it is set.
         self.obstacle = obstacle
+        #: Seconds from the start to ``timeout_at`` and to ``late_at``.
+        self.clock_times = [each if each is None else START + each for each in clock_times]
         self.state = self._fresh_state()
         self.step = self.timeout = self.last_poke = None
         self.runs, self.notices = [], []
@@ -34,7 +36,7 @@ class Try:
 
     @property
     def has_ended(self):
-        return isinstance(self.step, Succeed | Skip | Fail)
+        return isinstance(self.step, Succeed | Continue | Skip | Fail)
 
     def run_worker(self, source, event=None, triggerer_alive=True):
         """One poke, or one resume."""
@@ -123,7 +125,7 @@ class Try:
         return Poke(answer, done=done, value=answer.value, seen=seen)
 
     def _fresh_state(self):
-        return TryState(START, START + self.rules.timeout)
+        return worker.start(self.rules, START, *self.clock_times)
 
     def _note(self, result):
         self.state, step, notices = result

@@ -1,5 +1,7 @@
 """The contract's promises, over any history of answers, faults, helpers, obstacles, crashes and events."""
 
+import math
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -9,7 +11,7 @@ from airflow_deferral_provider._contract import pace, troubles, worker
 from airflow_deferral_provider._contract.answer import Answer, Fault
 from airflow_deferral_provider._contract.events import Crashed, Found, TimedOut
 from airflow_deferral_provider._contract.pause import GRACE
-from airflow_deferral_provider._contract.records import Defer, Fail, Rules, Skip, State, Succeed
+from airflow_deferral_provider._contract.records import Continue, Defer, Fail, Rules, Skip, State, Succeed
 from tests.contract.simulation import START, Try
 
 SOURCES = {
@@ -27,7 +29,7 @@ SOURCES = {
 }
 # Most histories would end at their first step if each source were as likely as the others.
 sources = st.sampled_from([*SOURCES, *["absent"] * 8, *["down"] * 3]).map(SOURCES.get)
-flags = st.sampled_from([{}, {"soft_fail": True}, {"never_fail": True}])
+flags = st.sampled_from([{}, {"soft_fail": True}, {"never_fail": True}, {"continue_on_timeout": True}])
 OBSTACLES = [troubles.unstorable("sql"), troubles.UNREPEATABLE, troubles.NOTHING_TO_WATCH]
 obstacles = st.sampled_from([*[None] * 6, *OBSTACLES])
 
@@ -47,6 +49,7 @@ class Wait(RuleBasedStateMachine):
             silent_fail=st.booleans(),
             quiet_period=st.sampled_from([0, 0, 250]),
             late_after=st.sampled_from([None, 50, 2500]),
+            announces_lateness=st.sampled_from([True, True, False]),
             min_deferral=st.just(8),
             max_outage=st.sampled_from([1800, 500]),
             recheck_interval=st.sampled_from([0, 4000]),
@@ -55,10 +58,13 @@ class Wait(RuleBasedStateMachine):
         obstacle=obstacles,
         judged=st.booleans(),
         in_a_helper=st.booleans(),
+        clock_times=st.tuples(
+            st.sampled_from([None, None, -50, 1500]), st.sampled_from([None, None, -50, 700])
+        ),
     )
     def start(self, rules, source, obstacle, **check):
         if rules.mode == "reschedule":
-            rules = rules._replace(quiet_period=0, late_after=None)  # the sensor refuses them
+            rules = rules._replace(quiet_period=0, announces_lateness=False)  # it could not remember
         self.it, self.source, self.events, self.mishaps = Try(rules, obstacle, **check), source, [], 0
         self.it.run_worker(source)
 
@@ -93,15 +99,22 @@ class Wait(RuleBasedStateMachine):
     def it_ends_by_its_deadline(self):
         it = self.it
         assert it.has_ended or it.now < it.state.deadline
-        assert it.now <= it.state.deadline + it.rules.min_deferral + GRACE
+        assert it.now <= max(it.state.deadline, START) + it.rules.min_deferral + GRACE
+        assert it.state.deadline <= min(START + it.rules.timeout, it.clock_times[0] or math.inf)
 
     @invariant()
-    def a_skip_needs_a_confirmed_absence(self):
+    def a_timeout_that_leaves_the_run_green_needs_a_confirmed_absence(self):
         it = self.it
-        if isinstance(it.step, Skip) and not it.rules.never_fail:
-            assert it.rules.soft_fail
+        if isinstance(it.step, Continue | Skip) and not it.rules.never_fail:
+            assert it.rules.soft_fail if isinstance(it.step, Skip) else it.rules.continue_on_timeout
             assert it.now >= it.state.deadline
             assert (it.last_poke.fault, it.last_poke.done) == (None, False)
+
+    @invariant()
+    def with_continue_on_timeout_only_a_fault_is_a_timeout(self):
+        it = self.it
+        if it.rules.continue_on_timeout and isinstance(it.step, Fail) and it.step.kind == "timeout":
+            assert it.last_poke.fault
 
     @invariant()
     def it_succeeds_if_and_only_if_something_was_found(self):
@@ -136,9 +149,12 @@ class Wait(RuleBasedStateMachine):
     def it_is_told_once_and_on_time_that_it_is_late(self):
         it = self.it
         told = [notice for notice in it.notices if notice.text.startswith("Late")]
-        assert len(told) <= 1
-        if it.rules.late_after and not told:
-            assert it.now <= START + it.rules.late_after + it.rules.min_deferral + GRACE
+        assert len(told) <= it.rules.announces_lateness
+        late_at = min(START + (it.rules.late_after or math.inf), it.clock_times[1] or math.inf)
+        if it.rules.announces_lateness:
+            assert (
+                it.now >= late_at if told else it.now <= max(late_at, START) + it.rules.min_deferral + GRACE
+            )
 
     @invariant()
     def worker_runs_are_bounded(self):
@@ -152,7 +168,8 @@ class Wait(RuleBasedStateMachine):
             while not self.it.has_ended:
                 self.the_wait_goes_on(self.source, self.source, True)
                 self.it_ends_by_its_deadline()
-            self.a_skip_needs_a_confirmed_absence()
+            self.a_timeout_that_leaves_the_run_green_needs_a_confirmed_absence()
+            self.with_continue_on_timeout_only_a_fault_is_a_timeout()
             self.worker_runs_are_bounded()
 
 
@@ -189,7 +206,7 @@ def timeline(spans):
 
 def outcome(rules, source, obstacle=None, **check):
     step = Try(rules, obstacle, **check).finish(source).step
-    return step.kind if isinstance(step, Fail) else step if isinstance(step, Succeed) else "skipped"
+    return step.kind if isinstance(step, Fail) else step if isinstance(step, Succeed) else type(step)
 
 
 @settings(max_examples=500)

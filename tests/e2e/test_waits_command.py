@@ -17,7 +17,9 @@ def test_every_wait_is_listed_with_its_reason(world):
         assert world.redis.client().lrange("calls", 0, -1) == [
             b"only 1 of 3 matches, and 1 too small or too old"
         ]
-        assert "sales/*.csv (at least 3 matches, 1 or more bytes each), until 20" in sales.log("exports")
+        assert "sales/*.csv (at least 3 matches, 1 or more bytes each). The wait is late at 20" in sales.log(
+            "exports"
+        )
         world.put("sales/us.csv")
         wait_for_log(sales, "exports", "Not yet: only 2 of 3 matches, and 1 too small")
         airflow.wait(lambda: sales.xcom("exports", key="deferral_update"), "the trigger's record")

@@ -99,7 +99,9 @@ def test_each_wait_says_what_for_and_why(tab, airflow, runs):
     expect(page.locator("#tiles button")).to_have_text(tiles)
     rows = page.locator("tbody tr")
     expect(rows.nth(0)).to_contain_text(
-        re.compile("exports.*late.*at least 3 matches.*only 1 of 3 matches.*times out in 5 h")
+        re.compile(
+            "exports.*late.*at least 3 matches.*only 1 of 3 matches.*late at .*times out at .*, in 5 h"
+        )
     )
     expect(rows.nth(1)).to_contain_text(re.compile("ledger_closed.*No answer for.*Mend the source"))
     expect(rows.nth(2)).to_contain_text(

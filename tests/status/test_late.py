@@ -7,9 +7,10 @@ from airflow.providers.common.compat.notifier import BaseNotifier
 
 from airflow_deferral_provider._airflow import sdk
 from airflow_deferral_provider._worker import lateness
-from airflow_deferral_provider.sensors import CheckSensor, TimeDeltaSensor
+from airflow_deferral_provider.sensors import CheckSensor, TimeDeltaSensor, deferrable
 from airflow_deferral_provider.sources import Answer, LastingFault, PassingFault
 from airflow_deferral_provider.testing import FakeClock, run_sensor
+from tests.official import official
 from tests.status.board import ANSWERS, BoardSensor
 
 NOON = datetime(2026, 3, 1, 12, tzinfo=UTC)
@@ -90,10 +91,78 @@ def test_a_notifier_gets_the_answer_in_its_templates_even_in_an_outage():
     [
         ({"late_after": 60, "mode": "reschedule"}, "In reschedule mode a task cannot remember"),
         ({"late_after": "1h"}, "late_after must be a positive timedelta or number"),
-        ({"on_late_callback": print}, "never be called without late_after"),
         ({"late_after": 60, "on_late_callback": [print, "slack"]}, "must be a function or a list"),
     ],
 )
 def test_bad_arguments_are_refused(arguments, message):
     with pytest.raises((ValueError, LastingFault), match=message):
         BoardSensor(**arguments)
+
+
+def test_a_callback_that_nothing_would_call_is_warned_of(logs):
+    run_sensor(BoardSensor(on_late_callback=print), clock=FakeClock())
+    assert logs.warnings == ["on_late_callback will not be called, since there is no late_after or late_at."]
+
+
+class Alert:
+    """A class stands for one instance of it."""
+
+    calls = []
+
+    def __call__(self, context):
+        self.calls.append(context["awaited"])
+
+
+@pytest.fixture
+def alerts(configure):
+    configure(late_after=250, on_late_callback=f'"{__name__}.Alert"  # for all')
+    yield Alert.calls
+    Alert.calls.clear()
+
+
+def run_of(kind, **arguments):
+    with sdk.DAG("late"):
+        given = {"task_id": "a", "timeout": 2000, **arguments}
+        sensor = {
+            "ours": lambda: BoardSensor(deferrable="mode" not in given, **given),
+            "time": lambda: TimeDeltaSensor(delta=timedelta(days=1), deferrable=True, **given),
+            "adopted": lambda: task.deferrable_sensor(lambda: False, **given)().operator,
+            "official time": lambda: deferrable(official("DateTimeSensor"))(
+                target_time="2999-01-01", **given
+            ),
+        }[kind]()
+    return run_sensor(sensor, clock=FakeClock(NOON))
+
+
+@pytest.mark.parametrize(
+    ("kind", "arguments", "late_after", "calls"),
+    [
+        ("ours", {}, 250, 1),
+        ("ours", {"mode": "poke"}, 250, 1),
+        ("adopted", {}, 250, 1),
+        ("ours", {"mode": "reschedule"}, 250, 0),
+        ("ours", {"late_after": 900}, 900, 1),
+        ("ours", {"late_at": "12:20"}, 1200, 1),
+        ("ours", {"on_late_callback": print}, 250, 0),
+        ("ours", {"on_late_callback": []}, 250, 0),
+        ("time", {}, None, 0),
+        ("official time", {}, None, 0),
+        ("time", {"late_after": 900}, 900, 1),
+    ],
+)
+def test_the_deployment_has_defaults(alerts, kind, arguments, late_after, calls):
+    late_at = run_of(kind, **arguments).status.get("late_at")
+    assert (late_at and late_at - NOON.timestamp(), len(alerts)) == (late_after, calls)
+
+
+def test_a_default_with_no_callback_starts_no_worker(configure):
+    configure(late_after=250)
+    run = run_of("ours")
+    assert (run.worker_runs, run.status["late_at"]) == (2, NOON.timestamp() + 250)
+
+
+@pytest.mark.parametrize("path", ["no_such_module.alert", "os.sep", "not a path"])
+def test_a_default_callback_that_cannot_be_loaded_ends_no_wait(configure, logs, path):
+    configure(late_after=250, on_late_callback=path)
+    assert type(run_of("ours").error) is sdk.AirflowSensorTimeout
+    assert logs.at("ERROR") == ["[deferral] on_late_callback cannot be loaded. The wait goes on."]

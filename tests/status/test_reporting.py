@@ -34,8 +34,8 @@ def test_the_first_line_has_the_thresholds_and_the_deadline(tmp_path, mode, logs
     run_sensor(sensor, on_wait=lambda: (tmp_path / "c.csv").write_text("3"), clock=FakeClock(NOON))
     first, second = logs.at()[:2]
     assert first.endswith(
-        "(at least 3 matches, 1 or more bytes each, modified after 2020-01-01 00:00 UTC), "
-        "until 2026-03-01 14:00 UTC."
+        "(at least 3 matches, 1 or more bytes each, modified after 2020-01-01 00:00 UTC). "
+        "The wait times out at 2026-03-01 14:00 UTC."
     )
     assert second == "Not yet: only 2 of 3 matches, and 1 too small or too old."
 

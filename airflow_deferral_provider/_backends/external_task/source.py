@@ -78,10 +78,13 @@ class ExternalTaskSource(Source[ExternalTaskCondition]):
             return Answer.found(value, note=found.note, fingerprint=found.kind, details=found.kind)
         if found.kind == "no_task" and condition["check_existence"] and not dag.knows_tasks:
             return Answer.found(note=found.note, fingerprint="absent", details="task")
+        answer = Answer.not_yet(found.note)
+        if condition.get("so_far") and self.on_worker:
+            answer = answer._replace(so_far=verdict.allowed_so_far(runs, condition))
         if found.kind == "no_run" and self.on_worker:
             with suppress(Exception):  # the wait does not depend on it
-                return Answer.not_yet(found.note, remark=verdict.remark_on_no_run(runs, condition))
-        return Answer.not_yet(found.note)
+                return answer._replace(remark=verdict.remark_on_no_run(runs, condition))
+        return answer
 
 
 def _absent(condition: ExternalTaskCondition, what: str, name: str) -> Answer:

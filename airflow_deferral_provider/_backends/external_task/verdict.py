@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 from datetime import datetime, timedelta
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from airflow_deferral_provider._airflow.upstream import TaskStates
 from airflow_deferral_provider._backends.conditions import ExternalTaskCondition
@@ -56,6 +56,20 @@ def counts_that_may_end_it(found: Verdict, runs: Runs, condition: ExternalTaskCo
     wanted = len(names) * len(runs.dates) if names else len(states)
     may_end = found.kind in _ENDINGS or counts["allowed"] == wanted > 0
     return repr([*counts.values(), len(states)]) if may_end else None
+
+
+def allowed_so_far(runs: Runs, condition: ExternalTaskCondition) -> dict[str, Any]:
+    """The part of the sensor's result that is in an allowed state. Only a worker can ask for that."""
+    names, group, allowed = condition["task_ids"], condition["group_id"], condition["allowed"]
+    if not (names or group):
+        states = runs.states_by_id() if runs.tally.keys() & allowed else {}
+        return {run_id: state for run_id, state in states.items() if state in allowed}
+    instances = runs.instances_of_all(names) if names else runs.group(str(group))
+    done = {
+        run_id: {name: state for name, state in run.items() if state in allowed}
+        for run_id, run in instances.items()
+    }
+    return {run_id: run for run_id, run in done.items() if run}
 
 
 def _on_runs(runs: Runs, condition: ExternalTaskCondition) -> Verdict:

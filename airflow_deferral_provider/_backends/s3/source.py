@@ -125,7 +125,7 @@ class S3Source(ListsArrivals[S3Condition], Source[S3Condition]):
             if target.error:
                 raise target.error.with_traceback(None)
         answer = Matches.answer({target.url: target.matches for target in targets})
-        if answer.state == "found" and targets[0].keep_details:
+        if (answer.state == "found" or answer.so_far) and targets[0].keep_details:
             return answer._replace(details=[await self._reader.metadata(target) for target in targets])
         return answer
 

@@ -7,6 +7,7 @@ from datetime import timedelta
 from typing import Any
 
 from airflow_deferral_provider._adoption.classifier import is_adopted, is_official, is_ours
+from airflow_deferral_provider._airflow.class_names import waits_for_a_time
 from airflow_deferral_provider._airflow.operators import is_airflow_2s_external_sensor, was_given
 from airflow_deferral_provider.cli._audit.findings import Finding
 from airflow_deferral_provider.cli._audit.tasks import Task
@@ -56,18 +57,14 @@ def check(task: Task) -> Iterator[Finding]:
 
 def _has_no_timeout(task: Task) -> bool:
     sensor = task.operator
-    if sensor.timeout != _DEFAULT_TIMEOUT or _is_timer(sensor) or task.dag.dagrun_timeout:
+    if sensor.timeout != _DEFAULT_TIMEOUT or waits_for_a_time(sensor) or task.dag.dagrun_timeout:
+        return False
+    if getattr(sensor, "timeout_at", None) is not None:
         return False
     limits_one_poke = task.mode == "reschedule" or (is_adopted(sensor) and sensor.reschedule)
     if sensor.execution_timeout and not limits_one_poke:
         return False
     return not was_given(sensor, "timeout")
-
-
-def _is_timer(sensor: Any) -> bool:
-    """It waits for a time, which is sure to come."""
-    names = ("DateTimeSensor", "TimeSensor", "TimeSensorAsync", "TimeDeltaSensor", "WaitSensor")
-    return is_official(sensor, *names, "DayOfWeekSensor") or is_ours(sensor, *names)
 
 
 def _cannot_time_out(task: Task) -> bool:

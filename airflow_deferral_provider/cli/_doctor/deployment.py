@@ -15,8 +15,9 @@ from airflow_deferral_provider._airflow.deployment import CAPACITY_OPTION
 from airflow_deferral_provider._airflow.sdk import conf
 from airflow_deferral_provider._airflow.waiting_tasks import live_triggerers
 from airflow_deferral_provider._checks.secrets import scrub
-from airflow_deferral_provider._checks.settings import Settings
+from airflow_deferral_provider._checks.settings import Settings, default_late_callback
 from airflow_deferral_provider._contract.troubles import UNCLAIMED_AFTER
+from airflow_deferral_provider._worker.lateness import load_callback
 from airflow_deferral_provider.cli._doctor.finding import Finding
 from airflow_deferral_provider.sources import LastingFault
 
@@ -128,6 +129,13 @@ def settings() -> Iterator[Finding]:
         Settings.load()
     except LastingFault as fault:
         yield Finding("error", "settings", f"{fault}.", "Correct it, or remove it for the default.")
+    if path := default_late_callback():
+        try:
+            load_callback(path)
+        except Exception as error:
+            message = f"[deferral] on_late_callback cannot be loaded here: {scrub(repr(error), None):.200}."
+            cure = "Name a function or a notifier that workers can import, as from the plugins folder."
+            yield Finding("warning", "on_late_callback", message, cure)
 
 
 def private_names() -> Iterator[Finding]:

@@ -27,6 +27,13 @@ function span(milliseconds) {
   return minutes ? `${minutes} min` : `${seconds} s`;
 }
 
+// With its day, unless that is today.
+function clock(time, now) {
+  const [then, today] = [new Date(time), new Date(now)];
+  const day = then.toDateString() === today.toDateString() ? {} : { month: "short", day: "numeric" };
+  return then.toLocaleString("en", { ...day, hour: "2-digit", minute: "2-digit", hourCycle: "h23", timeZoneName: "short" });
+}
+
 const badge = (text, tone) => element("span", { className: `badge ${tone}` }, text);
 const small = (text, time) => element("small", time ? { title: new Date(time).toString() } : {}, text);
 const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
@@ -81,11 +88,13 @@ function timeCell(wait, now) {
   const share = (time) => Math.min(Math.max((100 * (time - since)) / (deadline - since || 1), 0), 100);
   const done = element("div", { className: "done" });
   done.style.width = `${share(now)}%`;
-  const mark = wait.late_at && element("div", { className: "mark", title: `Late from ${new Date(wait.late_at)}` });
+  const mark = wait.late_at && element("div", { className: "mark", title: `Late at ${new Date(wait.late_at)}` });
   if (mark) mark.style.left = `${share(Date.parse(wait.late_at))}%`;
   const bar = element("div", { className: `bar ${wait.late ? "red" : ""}`, role: "progressbar" }, done, mark);
   Object.assign(bar, { ariaLabel: "Share of its timeout that has passed", ariaValueNow: Math.round(share(now)) });
-  return [waited, bar, small(now < deadline ? `times out in ${span(deadline - now)}` : "past its deadline", deadline)];
+  const left = now < deadline ? `in ${span(deadline - now)}` : "which has passed";
+  const late = Date.parse(wait.late_at) < deadline && small(`late at ${clock(wait.late_at, now)}`, wait.late_at);
+  return [waited, bar, late, small(`times out at ${clock(deadline, now)}, ${left}`, deadline)];
 }
 
 function row(key, cells) {

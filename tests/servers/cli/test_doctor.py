@@ -56,7 +56,7 @@ def test_a_folder_that_is_not_mounted(backend):
 
 
 def test_without_a_database_the_other_checks_still_run(capsys, configure, no_metadata_database):
-    configure(max_outage="soon")
+    configure(max_outage="soon", on_late_callback="alerts.nowhere")
     assert main(["doctor", "--json", "--conn-id", "nowhere"]) == 1
     levels = {
         finding["check"]: finding["level"] for finding in json.loads(capsys.readouterr().out)["findings"]
@@ -66,6 +66,7 @@ def test_without_a_database_the_other_checks_still_run(capsys, configure, no_met
         "adopt_sensors": "note",
         "default_deferrable": "note",
         "settings": "error",
+        "on_late_callback": "warning",
         "extras": "ok",
         "interfaces": "ok",
         "connection nowhere": "error",

@@ -1,0 +1,85 @@
+"""Reads ``timeout_at`` and ``late_at``: an instant, or a time of day that counts from when a run was due."""
+
+from __future__ import annotations
+
+import re
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from airflow_deferral_provider.sources import arguments
+
+_TEXT = re.compile(
+    r"(?:(?P<day>\d{4}-\d\d-\d\d)[ T]+)?(?P<hour>\d\d?)(?P<rest>:\d\d(?::\d\d(?:\.\d+)?)?|(?= ?[ap]m))"
+    r" ?(?P<half>[ap]m\b)? *(?P<zone>[a-z+-]\S*)?",
+    re.IGNORECASE,
+)
+#: Texts that could mean two times, and why.
+_AMBIGUOUS = {
+    r"\d{4}-\d\d-\d\d|\d{8}": "could mean the start of that day or its end. Add a time of day",
+    r"\d+(\.\d+)?": 'could mean a time of day or a duration. Write a time as "06:00"',
+    r"\d\d?[/.-]\d\d?[/.-]\d+\b.*": "could have the day or the month first. Begin a date with its year",
+}
+_EXPECTED = 'must be a time of day such as "06:00", or an instant such as "2026-01-31 06:00+01:00"'
+
+
+def read(name: str, value: Any) -> time | datetime:
+    """Raises a ``LastingFault`` that says what is wrong with the value."""
+    if isinstance(value, time | datetime):
+        return value
+    text = str(arguments.present(name, value)).strip()
+    for pattern, why in _AMBIGUOUS.items():
+        if re.fullmatch(pattern, text):
+            raise arguments.refuse(name, value, f"must have one meaning, and this {why}")
+    try:
+        if isinstance(value, timedelta):
+            raise ValueError
+        if (parts := _TEXT.fullmatch(text)) is None:
+            return datetime.fromisoformat(text)
+        of_day = time.fromisoformat(f"{_hour(parts):02}{parts['rest']}").replace(tzinfo=_zone(name, parts))
+        return datetime.combine(date.fromisoformat(parts["day"]), of_day) if parts["day"] else of_day
+    except (ValueError, KeyError):
+        raise arguments.refuse(name, value, _EXPECTED) from None
+
+
+def instant(name: str, value: Any, zone: tzinfo, due: datetime | None) -> float:
+    """In seconds since the epoch. ``zone`` is for a value that has none."""
+    given = read(name, value)
+    if isinstance(given, datetime):
+        if given.tzinfo:
+            return given.timestamp()
+        first, *again = _instants(given.date(), given.time(), zone)
+        if again:
+            why = f"must have one meaning, and the clocks of {zone} show this twice. Add its offset from UTC"
+            raise arguments.refuse(name, value, why)
+        return first
+    if due is None:
+        raise arguments.refuse(name, value, "must be an instant where the task's context has no run")
+    zone = given.tzinfo or zone
+    if key := getattr(zone, "zone", None):  # pytz would give the offset that the zone had around 1900
+        zone = ZoneInfo(key)
+    day = datetime.fromtimestamp(due.timestamp(), zone).date()
+    coming = _instants(day, given, zone) + _instants(day + timedelta(days=1), given, zone)
+    return next(each for each in coming if each >= due.timestamp())
+
+
+def _instants(day: date, of_day: time, zone: tzinfo) -> list[float]:
+    """Two if the clocks repeat that time. One that they skip comes an hour late, as it does in Airflow."""
+    first, second = (datetime.combine(day, of_day, zone).replace(fold=fold).timestamp() for fold in (0, 1))
+    return [first, second] if second > first else [first]
+
+
+def _hour(parts: re.Match[str]) -> int:
+    hour = int(parts["hour"])
+    return datetime.strptime(f"{hour} {parts['half']}", "%I %p").hour if parts["half"] else hour
+
+
+def _zone(name: str, parts: re.Match[str]) -> tzinfo | None:
+    if (zone := parts["zone"]) is None:
+        return None
+    if zone.upper() in ("Z", "UTC", "GMT"):
+        return UTC
+    if zone.isalpha():
+        why = f"must have one meaning, and a name like {zone} may have several. Write one like Europe/Paris"
+        raise arguments.refuse(name, parts[0], why)
+    return time.fromisoformat(f"00:00{zone}").tzinfo if zone[0] in "+-" else ZoneInfo(zone)
