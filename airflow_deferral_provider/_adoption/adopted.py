@@ -11,6 +11,7 @@ from airflow_deferral_provider._adoption.classifier import (
     why_an_adopted_sensor_stays,
 )
 from airflow_deferral_provider._airflow.sdk import BaseSensorOperator
+from airflow_deferral_provider._airflow.sensors import switches_of
 from airflow_deferral_provider._worker.sensor import Callbacks, ClockTime, ManagedSensor, failure_as_event
 
 if TYPE_CHECKING:
@@ -49,11 +50,20 @@ class Adopted(ManagedSensor, BaseSensorOperator):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self._set_limits(timeout_at, continue_on_timeout, late_at, late_after, on_late_callback)
-        limits = ("timeout_at", "continue_on_timeout", "late_at", "late_after")
-        given = [name for name in limits if getattr(self, name) not in (None, False)]
+        limits = {
+            "timeout_at": timeout_at,
+            "continue_on_timeout": continue_on_timeout,
+            "late_at": late_at,
+            "late_after": late_after,
+        }
+        self._set_limits(**limits, on_late_callback=on_late_callback)
+        given = [name for name, value in limits.items() if value not in (None, False)]
         if given and (stay := why_an_adopted_sensor_stays(self)):
             raise ValueError(f"{given[0]} needs a sensor that defers, and this one does not: {stay.reason}.")
+
+    @classmethod
+    def _is_our_name(cls, name: str) -> bool:
+        return name in switches_of(cls)
 
     def _do_render_template_fields(self, parent: Any, *args: Any, **kwargs: Any) -> None:
         super()._do_render_template_fields(parent, *args, **kwargs)

@@ -30,6 +30,8 @@ def deferring_subclass(original: type, by_hand: bool = True) -> type:
     body = {name: getattr(original, name) for name in ("__module__", "__qualname__", "__doc__")}
     body |= {"__reduce_ex__": reduce_ex, "_defers_by_default": True, "_is_deferring_subclass": True}
     body["_is_wrapped_by_hand"] = by_hand
+    if not by_hand:  # the policy changes nothing that Airflow stores
+        body["template_fields"] = original.template_fields  # type: ignore[attr-defined]
     bases = (original,) if issubclass(original, ManagedSensor) else (original, Adopted)
     subclass = types.new_class(original.__name__, bases, exec_body=lambda namespace: namespace.update(body))
     return subclass

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from airflow_deferral_provider._airflow.sensors import SWITCHES
+from airflow_deferral_provider._airflow.sensors import switches_of
 from airflow_deferral_provider._checks.secrets import scrub, without_secrets
 from airflow_deferral_provider._contract.plain import encode, is_plain, printable
 from airflow_deferral_provider._traces.bytecode import parameters_of
@@ -27,7 +27,7 @@ def describe(sensor: Any) -> str:
 
 def _arguments(sensor: Any, function: Any) -> Iterator[tuple[str, Any]]:
     for field in sensor.template_fields:
-        value = None if field in SWITCHES else getattr(sensor, field, None)
+        value = None if field in switches_of(sensor.__class__) else getattr(sensor, field, None)
         if function and field == "op_args":  # by name, since a secret is known by that
             yield from zip(parameters_of(function), value or (), strict=False)
         elif function and field in ("op_kwargs", "templates_dict"):

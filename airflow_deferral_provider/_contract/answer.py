@@ -43,6 +43,8 @@ class Answer(NamedTuple):
     remark: str = ""
     #: From a worker: what the task returns if it goes on without the rest.
     so_far: Any = None
+    #: By the times of modification, nothing that was found has changed within the quiet period.
+    is_at_rest: bool = False
     #: False once ``trimmed`` has left a part of the value out.
     is_whole: bool = True
 

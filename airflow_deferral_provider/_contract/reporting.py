@@ -6,7 +6,7 @@ import math
 
 from airflow_deferral_provider._contract import plain
 from airflow_deferral_provider._contract.answer import Fault
-from airflow_deferral_provider._contract.records import Notice, Plan, Poke, TryState, Words
+from airflow_deferral_provider._contract.records import Notice, Plan, Poke, Rules, TryState, Words
 from airflow_deferral_provider._contract.spelling import spell_time
 from airflow_deferral_provider._contract.status import Status
 
@@ -25,13 +25,15 @@ def next_turn(began: float, changes: int) -> float:
     return -math.inf if changes < FREE_CHANGES else began + (changes + 1 - FREE_CHANGES) * SECONDS_PER_CHANGE
 
 
-def opening(awaited: str, deadline: float, late_at: float | None) -> Notice:
-    late = (
-        "" if late_at is None or late_at >= deadline else f" is late at {spell_time(round(late_at, 0))}, and"
-    )
-    return Notice(
-        "info", f"Waiting for {awaited}. The wait{late} times out at {spell_time(round(deadline, 0))}."
-    )
+def opening(rules: Rules, state: TryState, late_at: float | None) -> list[Notice]:
+    limits = f"times out at {spell_time(round(state.deadline, 0))}"
+    if late_at is not None and late_at < state.deadline:
+        limits = f"is late at {spell_time(round(late_at, 0))}, and {limits}"
+    notices = [Notice("info", f"Waiting for {rules.awaited}. The wait {limits}.")]
+    if late_at is not None and state.deadline <= late_at == state.late_at:
+        text = f"late_at comes to {spell_time(late_at)}, so the wait will time out before it is late."
+        notices.append(Notice("warning", text))
+    return notices
 
 
 def after_poke(state: TryState, poke: Poke, now: float) -> tuple[TryState, list[Notice]]:

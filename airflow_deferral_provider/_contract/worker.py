@@ -42,10 +42,9 @@ _FOUND_FIRST = Notice(
 
 
 def start(
-    rules: Rules, started_at: float, timeout_at: float | None = None, late_at: float | None = None
+    rules: Rules, started_at: float, timeout_at: float = math.inf, late_at: float | None = None
 ) -> TryState:
-    deadline = min(started_at + rules.timeout, math.inf if timeout_at is None else timeout_at)
-    return TryState(started_at, deadline, late_at=late_at)
+    return TryState(started_at, min(started_at + rules.timeout, timeout_at), late_at=late_at)
 
 
 def after_event(
@@ -97,7 +96,8 @@ def settle(rules: Rules, state: TryState, answer: Answer, now: float) -> tuple[A
     # The last poke can run well after the deadline. That must not turn a timeout into a success.
     if answer.holds_from is not None and answer.holds_from > state.deadline:
         return Answer.not_yet(holds_from=answer.holds_from), seen
-    if now < pace.quiet_at(seen, rules.quiet_period):
+    had_no_time_to_watch = state.deadline <= state.started_at  # as in a backfill
+    if now < pace.quiet_at(seen, rules.quiet_period) and not (had_no_time_to_watch and answer.is_at_rest):
         answer = answer._replace(state="not_yet", note=reporting.not_quiet(rules.quiet_period), shown=None)
     return answer, seen
 

@@ -77,7 +77,7 @@ class Check(NamedTuple):
     #: None leaves it to ``[deferral] on_late_callback``.
     on_late: Sequence[Callable[..., Any]] | None = None
     #: Given the context, the instants that ``timeout_at`` and ``late_at`` come to.
-    clock_times: Callable[[Any], Sequence[float | None]] = lambda context: ()
+    clock_times: Callable[[Any], dict[str, float]] = lambda context: {}
     #: With ``continue_on_timeout``: the task's result, given its last poke.
     result_so_far: Callable[[Poke], Any] = lambda poke: poke.value
     #: Whether a poke that runs a program may do so on any machine.
@@ -105,7 +105,7 @@ class Try:
 
     def start(self, started_at: float) -> None:
         arguments = pinning.pin({name: getattr(self.check.task, name) for name in self.check.pinned})
-        state = worker.start(self.rules, started_at, *self.check.clock_times(self.context))
+        state = worker.start(self.rules, started_at, **self.check.clock_times(self.context))
         self.go_on_from(state._replace(arguments=arguments))
 
     def go_on_from(self, state: TryState) -> None:

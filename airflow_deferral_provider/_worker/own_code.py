@@ -215,6 +215,6 @@ def _templates_of(sensor: Any) -> dict[str, Any]:
     with suppress(Exception):
         return {
             name: marker.mark(getattr(sensor, name, None), name)
-            for name in set(sensor.template_fields) - sensors.SWITCHES
+            for name in set(sensor.template_fields) - sensors.switches_of(sensor.__class__)
         }
     return {}

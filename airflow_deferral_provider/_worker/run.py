@@ -80,9 +80,10 @@ class WorkerRun:
         # It may have been rescheduled until deferring was turned on.
         may_have_begun = current.check.task.reschedule and current.rules.mode != "poke"
         current.start((first_poke_time(current.context) if may_have_begun else None) or current.now())
-        late_at = worker.late_at(current.rules, current.state)
-        self._log([reporting.opening(current.rules.awaited, current.state.deadline, late_at)])
-        if current.check.on_late and late_at is None:
+        self._log(
+            reporting.opening(current.rules, current.state, worker.late_at(current.rules, current.state))
+        )
+        if current.check.on_late and worker.late_at(current.rules, current.state) is None:
             self._log([_NEVER_LATE])
         return self._wait(None)
 

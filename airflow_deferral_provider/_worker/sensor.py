@@ -37,20 +37,25 @@ class ManagedSensor(_Sensor):
     _defers_by_default = False
 
     __own_code: OwnCode | None = None
-    #: Native rendering can make None of a template, which must not switch its limit off.
-    __given_times: Sequence[str] = ()
+    __given: Sequence[str] = ()
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        if getattr(cls, "_is_wrapped_by_hand", True):  # the policy changes nothing that Airflow stores
+        if getattr(cls, "_is_wrapped_by_hand", True):
             cls._template_the_clock_times()
 
     @classmethod
     def _template_the_clock_times(cls) -> None:
         """A subclass seldom repeats the template fields of its bases."""
-        fields = [cls.template_fields] if isinstance(cls.template_fields, str) else cls.template_fields
-        more = [*fields, *(name for name in _CLOCK_TIMES if name not in fields)]
-        cls.template_fields = more if isinstance(fields, list) else tuple(more)
+        fields: Any = [cls.template_fields] if isinstance(cls.template_fields, str) else cls.template_fields
+        if isinstance(fields, list | tuple):
+            more = [name for name in _CLOCK_TIMES if name not in fields and cls._is_our_name(name)]
+            cls.template_fields = type(fields)([*fields, *more])
+
+    @classmethod
+    def _is_our_name(cls, name: str) -> bool:
+        """False if the sensor's own classes mean something else by this attribute."""
+        return True
 
     @property
     def _asks_to_defer(self) -> bool:
@@ -93,70 +98,68 @@ class ManagedSensor(_Sensor):
         from airflow_deferral_provider._airflow.class_names import waits_for_a_time
         from airflow_deferral_provider._contract.records import Rules
 
+        late_after = self._limit("late_after")
         return Rules(
             timeout=self.timeout,
             poke_interval=self.poke_interval,
             exponential_backoff=self.exponential_backoff,
             max_wait=self.max_wait.total_seconds() if self.max_wait else None,
             soft_fail=self.soft_fail,
-            continue_on_timeout=self.continue_on_timeout,
+            continue_on_timeout=bool(self._limit("continue_on_timeout")),
             waits_for_a_time=waits_for_a_time(self),
-            late_after=None if self.late_after is None else arguments.seconds("late_after", self.late_after),
+            late_after=None if late_after is None else arguments.seconds("late_after", late_after),
             **more,
         )
 
-    def _set_limits(
-        self,
-        timeout_at: ClockTime,
-        continue_on_timeout: bool,
-        late_at: ClockTime,
-        late_after: float | timedelta | None,
-        on_late_callback: Callbacks,
-    ) -> None:
-        self.timeout_at, self.continue_on_timeout = timeout_at, continue_on_timeout
-        self.late_at, self.late_after, self.on_late_callback = late_at, late_after, on_late_callback
-        self.__given_times = [name for name in _CLOCK_TIMES if getattr(self, name) is not None]
-        for name in self.__given_times:
-            if _is_no_template(value := getattr(self, name)):
+    def _set_limits(self, **given: Any) -> None:
+        """Takes the arguments that say when a wait is late or over. None stands for one that is not given."""
+        given = {name: value for name, value in given.items() if value is not None and value is not False}
+        vars(self).update(given)
+        self.__given = list(given)
+        for name in given.keys() & _CLOCK_TIMES:
+            if not _is_template(given[name]):
                 from airflow_deferral_provider._worker import times
 
-                times.read(name, value)
-        if late_after is not None:
-            arguments.seconds("late_after", late_after)
-        if not isinstance(continue_on_timeout, bool):
-            raise arguments.refuse("continue_on_timeout", continue_on_timeout, "must be True or False")
-        if continue_on_timeout and self.soft_fail:
+                times.read(name, given[name])
+        if "late_after" in given:
+            arguments.seconds("late_after", given["late_after"])
+        if (goes_on := given.get("continue_on_timeout", False)) not in (True, False):
+            raise arguments.refuse("continue_on_timeout", goes_on, "must be True or False")
+        if goes_on and self.soft_fail:
             raise ValueError(
                 "At a timeout, continue_on_timeout has the task succeed, and soft_fail has it skipped. "
                 "Pass soft_fail=False, or leave continue_on_timeout out."
             )
         if not all(map(callable, self._late_callbacks or ())):
             raise ValueError(
-                f"on_late_callback must be a function or a list of them, not {on_late_callback!r:.200}"
+                f"on_late_callback must be a function or a list of them, not {self.on_late_callback!r:.200}"
             )
+
+    def _limit(self, name: str) -> Any:
+        """One of those arguments, which a cluster policy may also have set."""
+        return getattr(self, name) if name in self.__given or self._is_our_name(name) else None
 
     @property
     def _late_callbacks(self) -> list[Any] | None:
-        given = self.on_late_callback
-        return None if given is None else list(given) if isinstance(given, list | tuple) else [given]
+        if (given := self._limit("on_late_callback")) is None:
+            return None
+        return list(given) if isinstance(given, list | tuple) else [given]
 
-    def _clock_times(self, context: Any) -> list[float | None]:
+    def _clock_times(self, context: Any) -> dict[str, float]:
         from airflow_deferral_provider._airflow.runs import dag_timezone, due_at
         from airflow_deferral_provider._worker import times
 
-        return [
-            times.instant(name, value, dag_timezone(self), due_at(context))
-            if (value := getattr(self, name)) is not None or name in self.__given_times
-            else None
-            for name in _CLOCK_TIMES
-        ]
+        # Native rendering can make None of a template, which must not switch its limit off.
+        names = [name for name in _CLOCK_TIMES if name in self.__given or self._limit(name) is not None]
+        return {
+            name: times.instant(name, self._limit(name), dag_timezone(self), due_at(context))
+            for name in names
+        }
 
 
-def _is_no_template(value: Any) -> bool:
-    """Nor the result of another task."""
-    if isinstance(value, str):
-        return "{" not in value
-    return not (callable(value) or hasattr(value, "resolve"))
+def _is_template(value: Any) -> bool:
+    """Or something else that Airflow renders, such as the result of another task."""
+    return "{" in value if isinstance(value, str) else callable(value) or hasattr(value, "resolve")
 
 
 def _is_resuming(context: Any) -> bool:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from airflow_deferral_provider.sources import arguments
+from airflow_deferral_provider._airflow.masker import masked
+from airflow_deferral_provider.sources import LastingFault, arguments
 
 _TEXT = re.compile(
-    r"(?:(?P<day>\d{4}-\d\d-\d\d)[ T]+)?(?P<hour>\d\d?)(?P<rest>:\d\d(?::\d\d(?:\.\d+)?)?|(?= ?[ap]m))"
-    r" ?(?P<half>[ap]m\b)? *(?P<zone>[a-z+-]\S*)?",
+    r"(?:(?P<day>\d{4}-\d\d-\d\d)[ T]+)?(?P<hour>\d\d?)(?P<rest>:\d\d(?::\d\d(?:\.\d+)?)?|(?= ?[ap]\.?m))"
+    r" ?(?:(?P<half>[ap])\.?m\b\.?)? *(?P<zone>[a-z+-]\S*)?",
     re.IGNORECASE,
 )
 #: Texts that could mean two times, and why.
@@ -20,41 +22,43 @@ _AMBIGUOUS = {
     r"\d+(\.\d+)?": 'could mean a time of day or a duration. Write a time as "06:00"',
     r"\d\d?[/.-]\d\d?[/.-]\d+\b.*": "could have the day or the month first. Begin a date with its year",
 }
-_EXPECTED = 'must be a time of day such as "06:00", or an instant such as "2026-01-31 06:00+01:00"'
+_EXPECTED = 'is no time of day such as "06:00", and no instant such as "2026-01-31 06:00+01:00"'
 
 
 def read(name: str, value: Any) -> time | datetime:
     """Raises a ``LastingFault`` that says what is wrong with the value."""
     if isinstance(value, time | datetime):
         return value
+    if isinstance(value, timedelta):
+        raise _refuse(name, value, "is a duration. Give that to timeout or late_after")
     text = str(arguments.present(name, value)).strip()
     for pattern, why in _AMBIGUOUS.items():
         if re.fullmatch(pattern, text):
-            raise arguments.refuse(name, value, f"must have one meaning, and this {why}")
+            raise _refuse(name, value, why)
     try:
-        if isinstance(value, timedelta):
-            raise ValueError
         if (parts := _TEXT.fullmatch(text)) is None:
             return datetime.fromisoformat(text)
         of_day = time.fromisoformat(f"{_hour(parts):02}{parts['rest']}").replace(tzinfo=_zone(name, parts))
         return datetime.combine(date.fromisoformat(parts["day"]), of_day) if parts["day"] else of_day
-    except (ValueError, KeyError):
-        raise arguments.refuse(name, value, _EXPECTED) from None
+    except ValueError:
+        raise _refuse(name, value, _EXPECTED) from None
 
 
 def instant(name: str, value: Any, zone: tzinfo, due: datetime | None) -> float:
     """In seconds since the epoch. ``zone`` is for a value that has none."""
     given = read(name, value)
     if isinstance(given, datetime):
-        if given.tzinfo:
+        if given.tzinfo and isinstance(value, datetime):
             return given.timestamp()
+        zone = given.tzinfo or zone
         first, *again = _instants(given.date(), given.time(), zone)
         if again:
-            why = f"must have one meaning, and the clocks of {zone} show this twice. Add its offset from UTC"
-            raise arguments.refuse(name, value, why)
+            raise _refuse(name, value, f"the clocks of {zone} show twice. Add its offset from UTC")
         return first
     if due is None:
-        raise arguments.refuse(name, value, "must be an instant where the task's context has no run")
+        raise _refuse(
+            name, value, "counts from when the run was due, but the task's context does not say that"
+        )
     zone = given.tzinfo or zone
     if key := getattr(zone, "zone", None):  # pytz would give the offset that the zone had around 1900
         zone = ZoneInfo(key)
@@ -71,7 +75,7 @@ def _instants(day: date, of_day: time, zone: tzinfo) -> list[float]:
 
 def _hour(parts: re.Match[str]) -> int:
     hour = int(parts["hour"])
-    return datetime.strptime(f"{hour} {parts['half']}", "%I %p").hour if parts["half"] else hour
+    return datetime.strptime(f"{hour} {parts['half']}m", "%I %p").hour if parts["half"] else hour
 
 
 def _zone(name: str, parts: re.Match[str]) -> tzinfo | None:
@@ -79,7 +83,14 @@ def _zone(name: str, parts: re.Match[str]) -> tzinfo | None:
         return None
     if zone.upper() in ("Z", "UTC", "GMT"):
         return UTC
-    if zone.isalpha():
-        why = f"must have one meaning, and a name like {zone} may have several. Write one like Europe/Paris"
-        raise arguments.refuse(name, parts[0], why)
-    return time.fromisoformat(f"00:00{zone}").tzinfo if zone[0] in "+-" else ZoneInfo(zone)
+    if zone[0] in "+-":
+        return time.fromisoformat(f"00:00{zone}").tzinfo
+    if "/" in zone:
+        with suppress(KeyError, OSError, ValueError):
+            return ZoneInfo(zone)
+    why = f"has the zone {zone}. That is unknown, or may have several meanings. Write +01:00 or Europe/Paris"
+    raise _refuse(name, parts[0], why)
+
+
+def _refuse(name: str, value: Any, why: str) -> LastingFault:
+    return LastingFault(f"{name} is {masked(value)!r:.200}, which {why}")

@@ -76,7 +76,13 @@ class BaseDeferrableSensor(ManagedSensor, BaseSensorOperator):
             self.request_timeout = self.__request_timeout = arguments.seconds(
                 "request_timeout", request_timeout
             )
-        self._set_limits(timeout_at, continue_on_timeout, late_at, late_after, on_late_callback)
+        self._set_limits(
+            timeout_at=timeout_at,
+            continue_on_timeout=continue_on_timeout,
+            late_at=late_at,
+            late_after=late_after,
+            on_late_callback=on_late_callback,
+        )
         if late_after is not None or late_at is not None:
             self._refuse_reschedule_mode("that it has been late, which late_after and late_at need")
         if self._has_a_job and continue_on_timeout:
@@ -266,10 +272,16 @@ class BaseDeferrableSensor(ManagedSensor, BaseSensorOperator):
             request_timeout=self.__request_timeout,
             on_late=self._late_callbacks,
             clock_times=self._clock_times,
-            result_so_far=lambda poke: self.result_so_far(_what_may_count(poke, has_own_poke), context),
+            result_so_far=partial(self._result_after, has_own_poke, context),
         )
         self.__try = Try(check, context)
         return self.__try
+
+    def _result_after(self, has_own_poke: bool, context: Context, last: Poke) -> Any:
+        if not has_own_poke:
+            return self.result_so_far(last.answer or Answer.not_yet(), context)
+        # It might have turned down what the source has.
+        return self.result_so_far(Answer.not_yet(), context) if last.value is None else last.value
 
     def _source_check(self) -> SourceCheck:
         from airflow_deferral_provider._worker.source_check import SourceCheck
@@ -311,9 +323,3 @@ class BaseDeferrableSensor(ManagedSensor, BaseSensorOperator):
             quiet_period=self._quiet_period,
             condition_may_change=self.condition_may_change,
         )
-
-
-def _what_may_count(poke: Poke, has_own_poke: bool) -> Answer:
-    """What a subclass's ``poke()`` has turned down is not handed on."""
-    is_turned_down = has_own_poke and poke.answer and poke.answer.state == "found"
-    return Answer.not_yet() if is_turned_down or not poke.answer else poke.answer

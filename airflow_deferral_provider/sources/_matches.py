@@ -10,6 +10,8 @@ from typing import Any
 
 from airflow_deferral_provider._contract.answer import Answer
 
+_MOST_NAMED = 5
+
 
 class Matches:
     """
@@ -31,7 +33,7 @@ class Matches:
         self.count = self.passed_over = 0
         self.digest = 0
         self.listed: list[Any] = []
-        #: Of those that are listed. A folder is, if a file in it is.
+        #: A folder is too new if a file in it is.
         self.too_new: set[str] = set()
         self.limit: int = condition["limit"]
 
@@ -46,8 +48,8 @@ class Matches:
         self.count += 1
         self._list(item)
         min_age = rules.get("so_far_min_age")
-        if min_age and modified > time.time() - min_age and self.listed[-1:] == [item]:
-            self.too_new.add(repr(item))
+        if min_age and modified > time.time() - min_age:
+            self.too_new.add(repr(item) if self.listed[-1:] == [item] else "one that is not listed")
         return True
 
     def _list(self, item: Any) -> None:
@@ -84,12 +86,19 @@ class Matches:
         """Found, if every named key or pattern is. Takes the same keywords as an ``Answer``."""
         if any("so_far_min_age" in each._condition for each in matches.values()):  # noqa: SLF001
             fields["so_far"] = [each.so_far for each in matches.values()]
-        if lacking := [(name, each.lacking) for name, each in matches.items() if each.lacking]:
-            (name, why), others = lacking[0], len(lacking) - 1
-            where = f" for {name}" * (len(matches) > 1) + f", and for {others} more" * bool(others)
-            return Answer.not_yet(f"{why}{where}", **fields)
+            fields["is_at_rest"] = not any(each.too_new for each in matches.values())
+        if lacking := {name: each.lacking for name, each in matches.items() if each.lacking}:
+            return Answer.not_yet(
+                _in_words(lacking) if len(matches) > 1 else str(*lacking.values()), **fields
+            )
         digests = hashlib.sha256(repr([each.digest for each in matches.values()]).encode())
         listed = [item for each in matches.values() for item in each.listed]
         limit = min(each.limit for each in matches.values())
         listed = next(iter(matches.values()))._in_order(listed)[:limit]  # noqa: SLF001
         return Answer("found", listed, fingerprint=digests.hexdigest()[:16], **fields)
+
+
+def _in_words(lacking: Mapping[str, str | None]) -> str:
+    named = [f"{why} for {name}" for name, why in lacking.items()]
+    more = [f"and {len(named) - _MOST_NAMED} more"] if len(named) > _MOST_NAMED else []
+    return "; ".join(named[:_MOST_NAMED] + more)

@@ -1,6 +1,7 @@
 """Drives the contract's functions as Airflow and the runtime would, with no I/O and a clock of its own."""
 
 import json
+import math
 
 from airflow_deferral_provider._contract import events, pace, pause, trigger, worker
 from airflow_deferral_provider._contract.answer import Answer, Fault
@@ -22,13 +23,15 @@ START = 1_000_000.0
 class Try:
     """A source is a function from the time to an answer or a fault. A judge turns down "unfit"."""
 
-    def __init__(self, rules, obstacle=None, *, judged=False, in_a_helper=False, clock_times=()):
+    def __init__(
+        self, rules, obstacle=None, *, judged=False, in_a_helper=False, clock_times=(math.inf, math.inf)
+    ):
         self.rules, self.now, self.judged = rules, START, judged
         self.trust = "earned" if in_a_helper else "confirm" if judged else "counts"
         #: Why no trigger can be given this wait, for as long as it is set.
         self.obstacle = obstacle
         #: Seconds from the start to ``timeout_at`` and to ``late_at``.
-        self.clock_times = [each if each is None else START + each for each in clock_times]
+        self.clock_times = [START + each for each in clock_times]
         self.state = self._fresh_state()
         self.step = self.timeout = self.last_poke = None
         self.runs, self.notices = [], []

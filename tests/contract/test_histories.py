@@ -59,7 +59,7 @@ class Wait(RuleBasedStateMachine):
         judged=st.booleans(),
         in_a_helper=st.booleans(),
         clock_times=st.tuples(
-            st.sampled_from([None, None, -50, 1500]), st.sampled_from([None, None, -50, 700])
+            st.sampled_from([math.inf, math.inf, -50, 1500]), st.sampled_from([math.inf, math.inf, -50, 700])
         ),
     )
     def start(self, rules, source, obstacle, **check):
@@ -100,7 +100,7 @@ class Wait(RuleBasedStateMachine):
         it = self.it
         assert it.has_ended or it.now < it.state.deadline
         assert it.now <= max(it.state.deadline, START) + it.rules.min_deferral + GRACE
-        assert it.state.deadline <= min(START + it.rules.timeout, it.clock_times[0] or math.inf)
+        assert it.state.deadline <= min(START + it.rules.timeout, it.clock_times[0])
 
     @invariant()
     def a_timeout_that_leaves_the_run_green_needs_a_confirmed_absence(self):
@@ -150,7 +150,7 @@ class Wait(RuleBasedStateMachine):
         it = self.it
         told = [notice for notice in it.notices if notice.text.startswith("Late")]
         assert len(told) <= it.rules.announces_lateness
-        late_at = min(START + (it.rules.late_after or math.inf), it.clock_times[1] or math.inf)
+        late_at = min(START + (it.rules.late_after or math.inf), it.clock_times[1])
         if it.rules.announces_lateness:
             assert (
                 it.now >= late_at if told else it.now <= max(late_at, START) + it.rules.min_deferral + GRACE

@@ -13,6 +13,7 @@ from airflow_deferral_provider._airflow import sdk
 from airflow_deferral_provider.sensors import CheckSensor, deferrable
 from airflow_deferral_provider.sources import Answer, LastingFault
 from airflow_deferral_provider.testing import FakeClock, SensorRun, run_sensor
+from tests.official import adopted
 from tests.status.board import ANSWERS, BoardSensor
 
 DAY = 86400
@@ -60,7 +61,7 @@ def run_of(sensor, due, starts_after=timedelta(minutes=1)):
         *[
             (same, "2026-02-14 04:00", "2026-02-14 17:00")
             for same in (
-                *(" 18:00 ", "18:00:00", "6pm", "6 PM", "6:00 pm", "17:00 UTC", "17:00Z", "12:00 -05:00"),
+                *(" 18:00 ", "18:00:00", "6pm", "6 PM", "6:00 p.m.", "17:00 UTC", "17:00Z", "12:00 -05:00"),
                 *("12:00 America/New_York", "{{ ds }} 18:00", "2026-02-14T17:00:00+00:00", "20260214T180000"),
                 "{{ data_interval_end + macros.timedelta(hours=13) }}",
                 *(time(18), time(17, tzinfo=UTC), time(12, tzinfo=pytz.timezone("America/New_York"))),
@@ -82,11 +83,12 @@ def test_what_a_value_means(given, due, expected):
         ("6", "a time of day or a duration"),
         (600, "a time of day or a duration"),
         ("01/02/2026 06:00", "the day or the month first"),
-        ("06:00 CST", "a name like CST may have several"),
-        ("24:00", "must be a time of day such as"),
-        ("18:00 pm", "must be a time of day such as"),
-        ("06:00 Europe/Atlantis", "must be a time of day such as"),
-        (timedelta(hours=6), "must be a time of day such as"),
+        ("06:00 CST", "has the zone CST"),
+        ("06:00 UTC+1", "has the zone UTC"),
+        ("24:00", "is no time of day such as"),
+        ("18:00 pm", "is no time of day such as"),
+        ("06:00 Europe/Atlantis", "has the zone Europe/Atlantis"),
+        (timedelta(hours=6), "is a duration"),
         (" ", "needs a value"),
     ],
 )
@@ -99,7 +101,8 @@ def test_a_value_without_one_meaning_is_refused_when_the_dag_is_parsed(name, giv
 @pytest.mark.parametrize(
     ("given", "cause"),
     [
-        ("{{ ds }} 02:30", "show this twice"),
+        ("{{ ds }} 02:30", "show twice"),
+        ("{{ ds }} 02:30 Europe/Paris", "show twice"),
         ("{{ ds }}", "start of that day"),
         ("{{ none }}", "needs a value"),
     ],
@@ -199,3 +202,43 @@ def test_a_mode_that_could_not_keep_a_limit_refuses_it():
         in_berlin(late_at="05:30", mode="reschedule")
     with pytest.raises(ValueError, match=r"timeout_at needs a sensor that defers.*on_kill"):
         in_berlin(deferrable(Killable), timeout_at="06:00")
+
+
+class WithTheSameNames(InHouse):
+    template_fields = property(lambda self: ())
+
+    def __init__(self, **kwargs):
+        self.timeout_at, self.continue_on_timeout, self.late_after = 18, True, "soon"
+        super().__init__(**kwargs)
+
+    @property
+    def late_at(self):
+        return "never"
+
+
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_a_sensors_own_attributes_of_these_names_are_left_to_it(by_hand, configure):
+    configure(adopt_sensors="*")
+    sensor = in_berlin(deferrable(WithTheSameNames) if by_hand else WithTheSameNames, timeout=6000)
+    run, ended = run_of(adopted(sensor), DUE)
+    assert (type(run.error), ended, sensor.timeout_at) == (
+        sdk.AirflowSensorTimeout,
+        utc("2026-02-14 05:41"),
+        18,
+    )
+    assert run.triggers
+
+
+def test_adoption_adds_no_template_field(configure):
+    class Plain(sdk.BaseSensorOperator):
+        pass
+
+    configure(adopt_sensors="*")
+    assert list(adopted(in_berlin(Plain)).template_fields) == []
+
+
+def test_a_late_time_that_comes_after_the_deadline_is_warned_of(logs):
+    run_of(in_berlin(late_at="05:30", timeout_at="06:00"), utc("2026-02-14 04:40"))
+    assert logs.warnings == [
+        "late_at comes to 2026-02-15 04:30 UTC, so the wait will time out before it is late."
+    ]

@@ -51,7 +51,7 @@ def test_it_never_hides_an_outage(backend, mode, flags):
     ("arguments", "expected", "missing"),
     [
         ({"bucket_key": ["a", "gone", "in/big"]}, ["a", "in/big"], "no match for s3://"),
-        ({"bucket_key": ["gone", "a", "lost"]}, ["a"], "/gone, and for 1 more"),
+        ({"bucket_key": ["gone", "a", "lost"]}, ["a"], "/gone; no match for s3://"),
         ({"bucket_key": "in/*", "wildcard_match": True, "min_count": 3}, ["in/big", "in/small"], "2 of 3"),
         ({"bucket_key": ["in/small", "in/big"], "min_size": 2}, ["in/big"], "too small"),
         (
@@ -86,7 +86,17 @@ def test_what_a_subclass_has_turned_down_has_not_come(backend):
             return super().poke(context) and False
 
     backend.arrive()
-    assert goes_on(make(Choosy, **backend.arguments, **GOING_ON)) == []
+    for count in (1, 2):
+        assert goes_on(make(Choosy, **backend.arguments, **GOING_ON, min_count=count)) == []
+
+
+@on(backends.File)
+def test_in_a_backfill_the_files_times_say_whether_they_are_quiet(backend):
+    sensor = backend.sensor(timeout_at="2020-01-01 06:00", quiet_period=300)
+    backend.arrive()
+    assert type(run_sensor(sensor).error) is sdk.AirflowSensorTimeout
+    os.utime(backend.folder / "data.csv", (0, 0))
+    backend.check(run_sensor(sensor).value)
 
 
 @pytest.mark.parametrize(
