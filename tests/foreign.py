@@ -33,7 +33,8 @@ def copy_backends(folder):
             shutil.copytree(ours / path, theirs / path, ignore=shutil.ignore_patterns("__pycache__"))
         else:
             shutil.copy(ours / f"{path}.py", theirs / f"{path}.py")
-    copied = re.compile(rf"{OURS}(?=\.({'|'.join(map(re.escape, PARTS))})\b)")
+    spellings = [*PARTS, *(part.replace(".", " import ") for part in PARTS if part.startswith("_"))]
+    copied = re.compile(rf"{OURS}(?=\.({'|'.join(map(re.escape, spellings))})\b)")
     for file in theirs.rglob("*.py"):
         file.write_text(copied.sub(THEIRS, file.read_text()))
     sys.path.append(str(folder))

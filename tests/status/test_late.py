@@ -142,7 +142,7 @@ def run_of(kind, **arguments):
         ("adopted", {}, 250, 1),
         ("ours", {"mode": "reschedule"}, 250, 0),
         ("ours", {"late_after": 900}, 900, 1),
-        ("ours", {"late_at": "12:20"}, 1200, 1),
+        ("ours", {"late_at": "2026-03-01 12:20"}, 1200, 1),
         ("ours", {"on_late_callback": print}, 250, 0),
         ("ours", {"on_late_callback": []}, 250, 0),
         ("time", {}, None, 0),
