@@ -12,7 +12,8 @@ from airflow_deferral_provider._adoption.classifier import (
 )
 from airflow_deferral_provider._airflow.sdk import BaseSensorOperator
 from airflow_deferral_provider._airflow.sensors import switches_of
-from airflow_deferral_provider._worker.sensor import Callbacks, ClockTime, ManagedSensor, failure_as_event
+from airflow_deferral_provider._worker.limits import Callbacks, ClockTime
+from airflow_deferral_provider._worker.sensor import ManagedSensor, failure_as_event
 
 if TYPE_CHECKING:
     from airflow_deferral_provider._airflow.sdk import Context

@@ -14,7 +14,7 @@ from airflow_deferral_provider._airflow.sdk import IS_AIRFLOW_2
 
 _OURS = "airflow_deferral_provider."
 #: They say how the task waits, and not for what.
-_LIMITS = {"timeout_at", "continue_on_timeout", "late_at", "late_after", "on_late_callback"}
+_SWITCHES = {"timeout_at", "continue_on_timeout", "late_at", "late_after", "on_late_callback"}
 
 
 def own_classes(cls: type) -> list[type]:
@@ -32,7 +32,7 @@ def own_classes(cls: type) -> list[type]:
 def switches_of(cls: type) -> set[str]:
     """This package's arguments, less those whose names the sensor's own classes use."""
     members = [(name, member) for each in own_classes(cls) for name, member in vars(each).items()]
-    return _LIMITS.difference(*({name} | attributes_set_by(member) for name, member in members))
+    return _SWITCHES.difference(*({name} | attributes_set_by(member) for name, member in members))
 
 
 def own_attributes(sensor: Any) -> dict[str, Any]:
@@ -49,7 +49,7 @@ def own_attributes(sensor: Any) -> dict[str, Any]:
 def _of_airflows_bases() -> set[str]:
     base = sdk.BaseSensorOperator
     names = set(dir(base)).union(*(attributes_set_by(vars(each).get("__init__")) for each in base.__mro__))
-    return (names | {"deferrable"} | {"_log", "_LoggingMixin__log", "_cached_logger"}) - {"timeout"}
+    return (names | {"deferrable", "_log", "_LoggingMixin__log", "_cached_logger"}) - {"timeout"}
 
 
 def attributes_that_are_not_own(cls: type) -> set[str]:

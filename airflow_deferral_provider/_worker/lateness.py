@@ -6,7 +6,7 @@ import copy
 import inspect
 import pkgutil
 from collections.abc import Callable, Sequence
-from typing import Any, cast
+from typing import Any
 
 from airflow_deferral_provider._airflow.sdk import Stats
 from airflow_deferral_provider._checks.settings import default_late_callback
@@ -29,8 +29,9 @@ def announce(current: Try, poke: Poke) -> None:
 
 def load_callback(path: str) -> Callable[..., Any]:
     """A function, a notifier, or the class of a notifier that takes no arguments."""
-    found: Any = pkgutil.resolve_name(path)
-    callback: Callable[..., Any] = cast(Any, found)() if inspect.isclass(found) else found
+    callback: Callable[..., Any] = pkgutil.resolve_name(path)
+    if isinstance(callback, type):
+        callback = callback()
     if not callable(callback):
         raise TypeError(f"{path} is neither a function nor a notifier")
     return callback

@@ -34,7 +34,6 @@ from airflow_deferral_provider._worker.own_code import OwnCode
 from airflow_deferral_provider._worker.status import StatusWriter
 from airflow_deferral_provider.sources import LastingFault, PassingFault
 
-TIMED_OUT_KEY = "timed_out"
 _NEVER_LATE = Notice(
     "warning", "on_late_callback will not be called, since there is no late_after or late_at."
 )
@@ -80,10 +79,9 @@ class WorkerRun:
         # It may have been rescheduled until deferring was turned on.
         may_have_begun = current.check.task.reschedule and current.rules.mode != "poke"
         current.start((first_poke_time(current.context) if may_have_begun else None) or current.now())
-        self._log(
-            reporting.opening(current.rules, current.state, worker.late_at(current.rules, current.state))
-        )
-        if current.check.on_late and worker.late_at(current.rules, current.state) is None:
+        late_at = worker.late_at(current.rules, current.state)
+        self._log(reporting.opening(current.rules, current.state, late_at))
+        if current.check.on_late and late_at is None:
             self._log([_NEVER_LATE])
         return self._wait(None)
 
@@ -183,7 +181,7 @@ class WorkerRun:
             self._log([Notice("warning", f"{ending.message}. Going on with what has come.")])
             ending = Succeed(current.check.result_so_far(ending.poke))
         if isinstance(ending, Succeed) and current.rules.continue_on_timeout and current.ti:
-            current.ti.xcom_push(key=TIMED_OUT_KEY, value=has_timed_out)
+            current.ti.xcom_push(key="timed_out", value=has_timed_out)
         return ending
 
     def _cancel_job(self) -> bool:

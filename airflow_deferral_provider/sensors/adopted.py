@@ -13,10 +13,10 @@ S = TypeVar("S", bound=type)
 
 def deferrable(sensor_class: S) -> S:
     """
-    The same sensor, but it waits in the triggerer, where a helper process calls its ``poke()``.
+    The same sensor, but it waits in the triggerer, and takes ``timeout_at``, ``late_at`` and their like.
 
-    Call it on any sensor's class, or use it as a class decorator. The sensor ends as it would in reschedule
-    mode, so its ``poke()``, and whatever its ``execute()`` does first, must be safe to repeat.
+    Call it on any sensor's class, or use it as a class decorator. That says that whatever its ``execute()``
+    does first is safe to repeat, and that its ``poke()`` may run on any machine.
     """
     from airflow_deferral_provider._adoption.classes import SensorClass
     from airflow_deferral_provider._adoption.subclasses import (

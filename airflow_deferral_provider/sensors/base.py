@@ -8,7 +8,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from airflow_deferral_provider._airflow.sdk import BaseSensorOperator, PokeReturnValue, conf
-from airflow_deferral_provider._worker.sensor import Callbacks, ClockTime, ManagedSensor, failure_as_event
+from airflow_deferral_provider._worker.limits import Callbacks, ClockTime
+from airflow_deferral_provider._worker.sensor import ManagedSensor, failure_as_event
 from airflow_deferral_provider.sources import Answer, LastingFault, arguments
 
 if TYPE_CHECKING:

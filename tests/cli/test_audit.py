@@ -548,3 +548,8 @@ def test_code_after_the_bases_execute_is_wrong_when_deferred(found, body, loses_
     assert (advice["cure"] == "Pass deferrable=True.") is not loses_code
     rules = [(each["rule"], each["level"]) for each in found(subclass + dag(ECS.format(True)))]
     assert rules == [("wrong-when-deferred", "error")] * loses_code
+
+
+def test_a_time_on_the_clock_counts_as_a_timeout(found):
+    assert [each["rule"] for each in found(dag(key(KEY, "deferrable=True")))] == ["no-timeout"]
+    assert found(dag(key(KEY, "deferrable=True, timeout_at='06:00'"))) == []

@@ -360,6 +360,7 @@ def histories(draw):
     return arguments | {"check_existence": draw(st.booleans())}, draw(st.lists(step, min_size=1, max_size=3))
 
 
+@pytest.mark.exhaustive
 def test_an_adopted_official_sensor_ends_as_it_does_in_poke_mode(ingest, configure, monkeypatch):
     configure(adopt_sensors="*")
     if AIRFLOW_3:

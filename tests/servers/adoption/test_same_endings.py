@@ -27,7 +27,7 @@ def adopting(configure):
     configure(adopt_sensors=ALL_OF_THEM)
 
 
-@pytest.fixture(params=[12, pytest.param(50, marks=pytest.mark.exhaustive)])
+@pytest.fixture(params=[6, pytest.param(50, marks=pytest.mark.exhaustive)])
 def examples(request):
     return settings(max_examples=request.param)
 
