@@ -74,8 +74,10 @@ def _instants(day: date, of_day: time, zone: tzinfo) -> list[float]:
 
 
 def _hour(parts: re.Match[str]) -> int:
-    hour = int(parts["hour"])
-    return datetime.strptime(f"{hour} {parts['half']}m", "%I %p").hour if parts["half"] else hour
+    """Refuses 24, which Python 3.14 would take for the start of the day."""
+    half = parts["half"]
+    text, form = (f"{parts['hour']} {half}m", "%I %p") if half else (parts["hour"], "%H")
+    return datetime.strptime(text, form).hour
 
 
 def _zone(name: str, parts: re.Match[str]) -> tzinfo | None:
