@@ -170,9 +170,9 @@ def _upstream(sensor: Any, context: Any) -> StandIn:
         "dates": [each.isoformat() for each in dates],
         "task_ids": [arguments.text("external_task_id", name) for name in sensor.external_task_ids or ()],
         "group_id": arguments.text("external_task_group_id", group) if group else None,
-        "allowed": _names(sensor.allowed_states),
-        "skipped": _names(sensor.skipped_states),
-        "failed": _names(sensor.failed_states),
+        "allowed": conditions.state_names(sensor.allowed_states),
+        "skipped": conditions.state_names(sensor.skipped_states),
+        "failed": conditions.state_names(sensor.failed_states),
         "check_existence": False,
         "relative_to": date.isoformat() if date and not sensor.execution_date_fn else None,
         "by_counts": True,
@@ -194,10 +194,6 @@ def _until(moment: datetime) -> StandIn:
 
 def _judged(awaited: str, judge: object) -> str:
     return f"{awaited} ({descriptions.BY_A_CALLABLE})" if judge else awaited
-
-
-def _names(states: list[Any]) -> list[Any]:
-    return [getattr(state, "value", state) for state in states]
 
 
 _BY_CLASS: dict[str, Callable[[Any, Any], StandIn]] = {

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from datetime import datetime
+from datetime import datetime, time, tzinfo
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from airflow_deferral_provider._airflow.sdk import IS_AIRFLOW_2
 
@@ -12,6 +13,12 @@ def dag_timezone(sensor: Any) -> Any:
     from airflow.settings import TIMEZONE
 
     return sensor.dag.timezone if sensor.has_dag() else TIMEZONE
+
+
+def zone_of(of_day: time, default: tzinfo) -> tzinfo:
+    zone = of_day.tzinfo or default
+    name = getattr(zone, "zone", None)  # pytz would give the offset that the zone had around 1900
+    return ZoneInfo(name) if name else zone
 
 
 def due_at(context: Any) -> datetime | None:

@@ -1,6 +1,7 @@
 """What each built-in source is asked. Triggers store these, so a new key must be optional."""
 
 # Not "from __future__ import annotations", under which TypedDict cannot see NotRequired.
+from collections.abc import Iterable
 from typing import Any, Literal, NotRequired, TypedDict
 
 #: The most runs of another DAG that one condition names.
@@ -120,6 +121,11 @@ class ExternalTaskCondition(TypedDict):
     by_counts: NotRequired[bool]
     #: A worker's "not yet" is to say what has reached an allowed state.
     so_far: NotRequired[bool]
+
+
+def state_names(states: Iterable[Any]) -> list[Any]:
+    """For those lists. Airflow's enums are not plain JSON."""
+    return [getattr(state, "value", state) for state in states]
 
 
 class ClockCondition(TypedDict):

@@ -9,6 +9,7 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from airflow_deferral_provider._airflow.masker import masked
+from airflow_deferral_provider._airflow.runs import zone_of
 from airflow_deferral_provider.sources import LastingFault, arguments
 
 _TEXT = re.compile(
@@ -59,9 +60,7 @@ def instant(name: str, value: Any, zone: tzinfo, due: datetime | None) -> float:
         raise _refuse(
             name, value, "counts from when the run was due, but the task's context does not say that"
         )
-    zone = given.tzinfo or zone
-    if key := getattr(zone, "zone", None):  # pytz would give the offset that the zone had around 1900
-        zone = ZoneInfo(key)
+    zone = zone_of(given, zone)
     day = datetime.fromtimestamp(due.timestamp(), zone).date()
     coming = _instants(day, given, zone) + _instants(day + timedelta(days=1), given, zone)
     return next(each for each in coming if each >= due.timestamp())

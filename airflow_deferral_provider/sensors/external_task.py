@@ -11,7 +11,7 @@ from airflow_deferral_provider._airflow import external_task as official
 from airflow_deferral_provider._airflow.runs import dag_timezone
 from airflow_deferral_provider._airflow.sdk import AirflowSkipException
 from airflow_deferral_provider._backends import descriptions
-from airflow_deferral_provider._backends.conditions import MAX_RUNS
+from airflow_deferral_provider._backends.conditions import MAX_RUNS, state_names
 from airflow_deferral_provider.sensors import _schedule
 from airflow_deferral_provider.sensors._calendar import earlier_by
 from airflow_deferral_provider.sensors._context import date_of_run
@@ -150,9 +150,9 @@ class ExternalTaskSensor(BaseDeferrableSensor):
             "dates": [date.isoformat() for date in self._dates],
             "task_ids": self._task_ids(),
             "group_id": arguments.text("external_task_group_id", group).strip() if group else None,
-            "allowed": _names(self.allowed_states),
-            "skipped": _names(self.skipped_states),
-            "failed": _names(self.failed_states),
+            "allowed": state_names(self.allowed_states),
+            "skipped": state_names(self.skipped_states),
+            "failed": state_names(self.failed_states),
             "check_existence": bool(self.check_existence),
             "relative_to": self._relative_to.isoformat() if self._relative_to else None,
         }
@@ -228,8 +228,8 @@ class ExternalTaskSensor(BaseDeferrableSensor):
             message = "A state appears twice among allowed_states, skipped_states and failed_states."
             raise official.official_error("DuplicateStateError", message)
         is_for_tasks = self.external_task_ids or self.external_task_group_id
-        known = _names(State.task_states if is_for_tasks else State.dag_states)
-        if unknown := [state for state in _names(given) if state not in known]:
+        known = state_names(State.task_states if is_for_tasks else State.dag_states)
+        if unknown := [state for state in state_names(given) if state not in known]:
             whose = "a task" if is_for_tasks else "a DAG run"
             raise ValueError(
                 f"{unknown[0]!r} is no state of {whose}. Those are: {', '.join(map(str, known))}."
@@ -252,10 +252,6 @@ def _at_most_one(**given: Any) -> None:
 
 def _listed(states: Iterable[str] | None) -> list[str]:
     return [states] if isinstance(states, str) else list(states or ())
-
-
-def _names(states: Iterable[Any]) -> list[Any]:
-    return [getattr(state, "value", state) for state in states]
 
 
 # Airflow draws an edge in its view of DAG dependencies for each instance of the official class.

@@ -3,9 +3,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from datetime import UTC, datetime, time, timedelta
 from typing import TYPE_CHECKING, Any
-from zoneinfo import ZoneInfo
 
-from airflow_deferral_provider._airflow.runs import dag_timezone
+from airflow_deferral_provider._airflow.runs import dag_timezone, zone_of
 from airflow_deferral_provider._backends import descriptions
 from airflow_deferral_provider.sensors._context import date_of_run
 from airflow_deferral_provider.sensors.base import BaseDeferrableSensor
@@ -59,9 +58,7 @@ class TimeSensor(_ClockSensor):
         self._aim_at_day_of(started_at)
 
     def _aim_at_day_of(self, moment: datetime) -> None:
-        zone = self.target_time.tzinfo or dag_timezone(self)
-        if name := getattr(zone, "zone", None):  # pytz would give the offset that the zone had around 1900
-            zone = ZoneInfo(name)
+        zone = zone_of(self.target_time, dag_timezone(self))
         self.target_datetime = datetime.combine(moment.astimezone(zone), self.target_time, zone).astimezone(
             UTC
         )
