@@ -44,7 +44,8 @@ class Caller(NamedTuple):
     def has(self, value: Any) -> bool:
         """Whether it is one of the test's own objects, functions or modules."""
         if inspect.isfunction(value):
-            return self.has_file(value.__code__.co_filename)
+            is_autospec = isinstance(vars(value).get("mock"), NonCallableMock)
+            return is_autospec or self.has_file(value.__code__.co_filename)
         if inspect.ismodule(value):
             return self.has_file(getattr(value, "__file__", None) or "")
         return id(value) in self.objects
@@ -117,8 +118,7 @@ class _Memory:
         return ()
 
     def _note_function(self, function: Any) -> Iterable[Any]:
-        is_autospec = isinstance(vars(function).get("mock"), NonCallableMock)
-        if is_autospec or self._caller.has_file(function.__code__.co_filename):
+        if self._caller.has(function):
             return ()
         if not self._is_users(function.__globals__.get("__name__"), function.__code__.co_filename):
             return [vars(function).get("__wrapped__")]
