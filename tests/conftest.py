@@ -239,5 +239,5 @@ def pytest_ignore_collect(collection_path):
         return None
     path, here = str(collection_path.relative_to(environments.ROOT)), os.path.basename(sys.prefix)
     if here in environments.SPECIAL:
-        return path != environments.SPECIAL[here] or None
-    return path in environments.SPECIAL.values() or None
+        return not path.startswith(environments.SPECIAL[here]) or None
+    return path.startswith(tuple(environments.SPECIAL.values())) or None

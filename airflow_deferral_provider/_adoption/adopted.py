@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -92,12 +93,17 @@ class Adopted(ManagedSensor, BaseSensorOperator):
 
     def _deferral_resume(self, context: Context, event: Any = None) -> Any:
         from airflow_deferral_provider._airflow.worker import call_execute
+        from airflow_deferral_provider._contract import events
 
         self.__resume = _Resume(event)
         if getattr(self, "deferrable", False):  # default_deferrable has been turned on meanwhile
             self.deferrable = False
         self._deferral_own_code(context)
-        return call_execute(self, context)
+        result, asked = call_execute(self, context), events.parse(event)
+        # The execute() of most official sensors drops what the wait returns.
+        if result is None and isinstance(asked, events.Release) and asked.value is not None:
+            return json.loads(asked.value)
+        return result
 
     def _deferral_try(self, context: Context) -> Try:
         from airflow_deferral_provider._adoption.check import check_of

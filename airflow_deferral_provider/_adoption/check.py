@@ -41,7 +41,9 @@ def check_of(
         common = common_rules(mode=own_mode if stay else "deferred", execution_timeout=seconds)
         if known := first_stand_in():
             common = common._replace(
-                judge_is_pure=known.judge_is_pure, condition_may_change=known.condition_may_change
+                judge_is_pure=known.judge_is_pure,
+                condition_may_change=known.condition_may_change,
+                upstream=known.upstream,
             )
         return common._replace(timeout=_until_its_last_poke(sensor), stay=stay)
 

@@ -16,6 +16,7 @@ from airflow_deferral_provider._backends import conditions, descriptions, locati
 from airflow_deferral_provider._backends.database.traits import traits_of
 from airflow_deferral_provider._backends.http_request import http_request
 from airflow_deferral_provider._checks.secrets import can_store, without_secrets
+from airflow_deferral_provider._contract.status import upstream_of
 from airflow_deferral_provider._traces.purity import is_pure
 from airflow_deferral_provider._worker.check import StandIn
 from airflow_deferral_provider.sources import LastingFault, arguments, encode
@@ -182,6 +183,7 @@ def _upstream(sensor: Any, context: Any) -> StandIn:
         dict(condition),
         descriptions.upstream(condition),
         condition_may_change=not is_pure(sensor.execution_date_fn),
+        upstream=upstream_of(condition),
     )
 
 

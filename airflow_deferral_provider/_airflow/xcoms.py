@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import pkgutil
+from types import SimpleNamespace
 from typing import Any
 
 from airflow_deferral_provider._airflow import private
@@ -28,10 +29,11 @@ def read(ti: Any, key: str) -> Any:
         from airflow.utils.session import create_session
 
         with create_session() as session:
-            return value_of(session.query(model().value).filter_by(key=key, **ids_of(ti)).first())
+            row = session.query(model().value).filter_by(key=key, **ids_of(ti)).first()
+            return decoded(row and row.value)
     from airflow.sdk.bases.xcom import BaseXCom
 
-    return value_of(BaseXCom._get_xcom_db_ref(key=key, **ids_of(ti)))
+    return decoded(getattr(BaseXCom._get_xcom_db_ref(key=key, **ids_of(ti)), "value", None))
 
 
 def push(ti: Any, key: str, value: dict[str, Any]) -> None:
@@ -74,10 +76,11 @@ def model() -> Any:
     return _airflow_2s_base() if IS_AIRFLOW_2 else xcom.XComModel
 
 
-def value_of(row: Any) -> Any:
-    """None if it cannot be read."""
+def decoded(value: Any) -> Any:
+    """From the database's column. None if it cannot be read."""
     try:
-        value = _airflow_2s_base()._deserialize_value(row, orm=True) if IS_AIRFLOW_2 else row.value
+        if isinstance(value, bytes):  # on Airflow 2
+            value = _airflow_2s_base()._deserialize_value(SimpleNamespace(value=value), orm=True)
         while isinstance(value, str):  # Airflow 3.0 encodes it once more
             value = json.loads(value)
         return value

@@ -13,6 +13,8 @@ from airflow_deferral_provider.sources import Condition
 AGREED_KEY = "deferral_helper"
 #: One that says, at least once in so many seconds, how a poke that has outlasted its trigger is getting on.
 LONG_POKE_KEY, SIGN_OF_LIFE = "deferral_long_poke", 15.0
+#: And one that has the event of a trigger whose check has an effect, in case Airflow does not deliver it.
+LAST_WORD_KEY = "deferral_last_word"
 
 
 class PokeRequest(NamedTuple):

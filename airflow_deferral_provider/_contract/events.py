@@ -82,8 +82,33 @@ class Crashed:
     traceback: str | None = None
 
 
+@dataclass(frozen=True)
+class CheckNow:
+    """From a user: a worker should poke."""
+
+    user: str
+    #: From the trigger's ``Plan``.
+    last_word_key: str | None = None
+
+
+@dataclass(frozen=True)
+class Release:
+    """From a user: the task is to succeed."""
+
+    user: str
+    reason: str
+    #: As JSON, what it is to return in place of what has come.
+    value: str | None = None
+    last_word_key: str | None = None
+
+
 TriggersEvent = Found | Failed | Poked | StillPoking | Recheck
-Event = TriggersEvent | TimedOut | Crashed
+ByHand = CheckNow | Release
+Event = TriggersEvent | ByHand | TimedOut | Crashed
+
+
+def dump_by_hand(event: ByHand) -> dict[str, Any]:
+    return {"version": VERSION, "status": "release" if isinstance(event, Release) else "check", **vars(event)}
 
 
 def dump(event: TriggersEvent, mask: Callable[[Any], Any]) -> dict[str, Any]:
@@ -125,6 +150,10 @@ def parse(stored: Any) -> Event | None:
             return Poked(stored["report"], stored["is_confirmed"])
         case {"version": 1, "status": "poking"}:
             return StillPoking(stored["key"], stored["is_overdue"])
+        case {"version": 1, "status": "check"}:
+            return CheckNow(stored["user"], stored["last_word_key"])
+        case {"version": 1, "status": "release"}:
+            return Release(stored["user"], stored["reason"], stored["value"], stored["last_word_key"])
         case {"version": 1, "status": "recheck"}:
             cause, cure = stored.get("doubt") or _DOUBT
             return Recheck(

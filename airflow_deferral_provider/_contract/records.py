@@ -58,6 +58,17 @@ class Stay(NamedTuple):
         return f"This sensor waits in {mode} mode, because {self.reason}. {self.cure}"
 
 
+class Upstream(NamedTuple):
+    """What a wait on another DAG is for, so that the list of waits can follow it there. It is stored."""
+
+    dag_id: str
+    #: Logical dates, in seconds since the epoch.
+    dates: Sequence[float]
+    task_ids: Sequence[str]
+    group_id: str | None
+    allowed: Sequence[str | None]
+
+
 class Rules(NamedTuple):
     """A sensor's arguments and the deployment's settings."""
 
@@ -88,6 +99,7 @@ class Rules(NamedTuple):
     stay: Stay | None = None
     #: For messages: what is waited for.
     awaited: str = ""
+    upstream: Upstream | None = None
 
 
 class TryState(NamedTuple):
@@ -203,6 +215,8 @@ class Plan(NamedTuple):
     seen: Seen | None = None
     #: With this the trigger seals a final answer.
     effect_key: str | None = None
+    #: And with this it encrypts a copy of its event, for a worker that somebody has woken meanwhile.
+    last_word_key: str | None = None
     #: As in ``Poke``. If the helper's next poke is false, this one took what was there, and so it counts.
     disputed: str | None = None
     #: The worker's record in the list of waits, and the digests of the answer that it holds.
@@ -229,7 +243,7 @@ class Succeed:
 
 @dataclass(frozen=True)
 class Continue:
-    """The wait has timed out, and the task succeeds with what this poke says has come."""
+    """The wait has timed out or been released, and the task succeeds with what this poke says has come."""
 
     message: str
     poke: Poke

@@ -6,6 +6,7 @@ import math
 
 from airflow_deferral_provider._contract import plain
 from airflow_deferral_provider._contract.answer import Fault
+from airflow_deferral_provider._contract.events import ByHand, Release
 from airflow_deferral_provider._contract.records import Notice, Plan, Poke, Rules, TryState, Words
 from airflow_deferral_provider._contract.spelling import spell_time
 from airflow_deferral_provider._contract.status import Status
@@ -34,6 +35,12 @@ def opening(rules: Rules, state: TryState, late_at: float | None) -> list[Notice
         text = f"late_at comes to {spell_time(late_at)}, so the wait will time out before it is late."
         notices.append(Notice("warning", text))
     return notices
+
+
+def asked_by_hand(asked: ByHand) -> Notice:
+    if isinstance(asked, Release):
+        return Notice("warning", f"{asked.user} has released this wait: {asked.reason}")
+    return Notice("info", f"{asked.user} has asked for a check.")
 
 
 def after_poke(state: TryState, poke: Poke, now: float) -> tuple[TryState, list[Notice]]:

@@ -13,3 +13,12 @@ def spell_time(moment: datetime | float) -> str:
         return "the end of time"
     precision = "auto" if date.second or date.microsecond else "minutes"
     return f"{date.replace(tzinfo=None).isoformat(' ', precision)} UTC"
+
+
+def spell_span(seconds: float) -> str:
+    minutes, seconds = divmod(max(int(seconds), 0), 60)
+    hours, minutes = divmod(minutes, 60)
+    days, hours = divmod(hours, 24)
+    if days:
+        return f"{days} d {hours} h"
+    return f"{hours} h {minutes} min" if hours else f"{minutes} min" if minutes else f"{seconds} s"

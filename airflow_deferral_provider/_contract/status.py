@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from airflow_deferral_provider._contract.plain import printable
+from airflow_deferral_provider._contract.records import Upstream
 
 VERSION = 1
 _LAST_TIME = 250_000_000_000  # a datetime goes no further than the year 9999
-_TEXTS = {"id", "awaited", "mode", "answer", "error", "cause", "cure", "stays", "host"}
+_FIRST_TIME = 60_000_000_000  # and no further back than the year 1
+#: With the most characters of each.
+_TEXTS = dict.fromkeys(("id", "awaited", "mode", "answer", "error", "cause", "cure", "stays", "host"), 2000)
+_TEXTS["upstream"] = 100_000
 
 
 class Status(NamedTuple):
@@ -45,6 +51,11 @@ class Status(NamedTuple):
     #: Where and when an update was written. They show whether its trigger has moved since.
     host: str | None = None
     written_at: float | None = None
+    #: An ``Upstream``, as JSON.
+    upstream: str | None = None
+
+
+_FIELDS = frozenset(Status._fields)
 
 
 def dump(record: Status) -> dict[str, Any]:
@@ -54,18 +65,37 @@ def dump(record: Status) -> dict[str, Any]:
 def parse(stored: Any) -> Status | None:
     if not isinstance(stored, Mapping) or stored.get("version") != VERSION:
         return None
-    id_in_0_2_0 = repr(stored.get("follows", stored.get("written_at")))
-    return Status(**_usable({"id": id_in_0_2_0, **stored}))
+    if "id" not in stored:  # 0.2.0 went by the time
+        stored = {"id": repr(stored.get("follows", stored.get("written_at"))), **stored}
+    return Status(**_usable(stored))
 
 
-def _usable(fields: dict[str, Any]) -> dict[str, Any]:
+def upstream_of(condition: Mapping[str, Any]) -> Upstream:
+    """From an ``ExternalTaskCondition``."""
+    dates = [datetime.fromisoformat(date).timestamp() for date in condition["dates"]]
+    return Upstream(
+        condition["dag_id"], dates, condition["task_ids"], condition["group_id"], condition["allowed"]
+    )
+
+
+def parse_upstream(text: str) -> Upstream | None:
+    try:
+        dag_id, dates, task_ids, group_id, allowed = json.loads(text)
+        upstream = Upstream(printable(dag_id), [*dates], [*map(printable, task_ids)], group_id, [*allowed])
+        is_sound = isinstance(group_id, str | None) and all(abs(date) < _FIRST_TIME for date in dates)
+    except (ValueError, TypeError, RecursionError):
+        return None
+    return upstream if is_sound else None
+
+
+def _usable(fields: Mapping[str, Any]) -> dict[str, Any]:
     usable: dict[str, Any] = {}
-    for name in fields.keys() & Status._fields:
+    for name in _FIELDS.intersection(fields):
         value = fields[name]
         if name in _TEXTS:
             if isinstance(value, str):
-                usable[name] = printable(value[:2000])
-        elif isinstance(value, int | float) and 0 <= value < _LAST_TIME:
+                usable[name] = printable(value[: _TEXTS[name]])
+        elif isinstance(value, (int, float)) and 0 <= value < _LAST_TIME:
             usable[name] = value
     return usable
 

@@ -6,14 +6,14 @@ import math
 from dataclasses import replace
 from typing import NamedTuple, cast
 
-from airflow_deferral_provider._contract import events, pace, reporting
+from airflow_deferral_provider._contract import events, pace, reporting, troubles
 from airflow_deferral_provider._contract.answer import Answer, Fault
 from airflow_deferral_provider._contract.events import Failed, Found, Poked, Recheck, TriggersEvent
 from airflow_deferral_provider._contract.records import Notice, Plan, Seen
 
 #: The fingerprint of a helper's answer if the poke was true, and not just one that a worker must hear of.
 TRUE_POKE = "true"
-_NO_ANSWER_YET = Fault("no answer yet", passing=True)
+_NO_ANSWER_YET = Fault(troubles.NO_ANSWER_YET, passing=True)
 
 
 class WatchState(NamedTuple):

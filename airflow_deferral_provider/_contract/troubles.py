@@ -27,13 +27,30 @@ CRASHED = Trouble(
     "The trigger could not run",
     "Install this version of airflow-deferral-provider on every triggerer, and see the triggerer's log.",
 )
-NO_TRIGGERER = Trouble("no_triggerer", "No triggerer is running", "Start one with `airflow triggerer`.")
+NO_TRIGGERER = Trouble(
+    "no_triggerer",
+    "No triggerer had a recent heartbeat when this task deferred",
+    "Start one with `airflow triggerer`, or see whether the one that runs is overloaded.",
+)
+NO_HEARTBEAT = NO_TRIGGERER._replace(cause="No triggerer has a recent heartbeat")
+CIRCLE = Trouble(
+    "circle",
+    "It is blocked by a circle of waits, none of which can end",
+    "Release one wait of the circle, and mend its DAG.",
+)
 UNREPORTED = Trouble(
     "unreported",
     "No triggerer reported on this wait",
     "Check that a triggerer is running, has capacity and serves this task's queue.",
 )
-UNCLAIMED = UNREPORTED._replace(cause="No triggerer has taken this wait")
+UNCLAIMED = UNREPORTED._replace(cause="No triggerer with a recent heartbeat has this wait")
+UNCHECKED = Trouble(
+    "trigger_fault",
+    "The triggerer had no answer for this wait in time",
+    "See whether the triggerer is overloaded, and whether it can reach the source.",
+)
+#: What a trigger reports if none of its checks has ended.
+NO_ANSWER_YET = "no answer yet"
 DISAGREEMENT = Trouble(
     "disagreement",
     "The triggerer found what this worker does not",
@@ -64,9 +81,12 @@ def reported_by(event: Event | None) -> Trouble | None:
         case Crashed():
             return CRASHED
         case Recheck(error=str(error)):
+            if error == NO_ANSWER_YET:
+                return UNCHECKED
             cause = f"This worker reached the source, but the triggerer could not ({error})"
-            cure = event.cure or "Give the triggerer the worker's credentials, network route and packages."
-            return Trouble("trigger_fault", cause, cure)
+            lasting = "Check that the triggerer has the worker's credentials and packages."
+            cure = event.cure or (lasting if event.outage_since is None else UNCHECKED.cure)
+            return Trouble(UNCHECKED.kind, cause, cure)
     return None
 
 

@@ -3,7 +3,7 @@ What a worker does next. Only a worker ends a wait, and it does so by the same r
 
 A run goes: ``start``, or ``after_event`` if it is a resume; then ``before_poke``, a poke (``settle`` is part
 of it) and ``after_poke``, until one of them ends the wait or ``pause.choose`` has it leave the worker.
-``give_up`` has the last word on a wait that has not succeeded.
+``give_up`` has the last word on a wait that has not succeeded. A release goes straight to ``on_release``.
 """
 
 from __future__ import annotations
@@ -13,7 +13,15 @@ import math
 
 from airflow_deferral_provider._contract import pace, reporting, troubles
 from airflow_deferral_provider._contract.answer import Answer
-from airflow_deferral_provider._contract.events import Crashed, Event, Failed, Found, Recheck
+from airflow_deferral_provider._contract.events import (
+    CheckNow,
+    Crashed,
+    Event,
+    Failed,
+    Found,
+    Recheck,
+    Release,
+)
 from airflow_deferral_provider._contract.records import (
     Continue,
     Ending,
@@ -64,6 +72,8 @@ def after_event(
     if isinstance(event, Recheck):
         outage_since = _outage_after(rules, state, event, now)
         state = state._replace(seen=event.seen or state.seen, outage_since=outage_since)
+    if isinstance(event, CheckNow):  # what its trigger knew of an outage is lost
+        state = state._replace(outage_since=_outage_after(rules, state, Recheck(), now))
     if isinstance(event, Crashed):
         state = state._replace(crashed_at=now)
     if isinstance(event, Recheck | Crashed) and event.traceback:
@@ -80,6 +90,19 @@ def _outage_after(rules: Rules, state: TryState, event: Recheck, now: float) -> 
     # only workers have the outage, and then max_outage must keep counting.
     watched_for_long = now - state.deferred_at > 2 * max(interval(rules, state, now), pace.FALLBACK_INTERVAL)
     return None if watched_for_long else state.outage_since
+
+
+def on_release(
+    rules: Rules, state: TryState, release: Release, poke: Poke, now: float
+) -> tuple[Succeed | Continue, list[Notice]]:
+    """``poke`` is a last one, to learn what has come."""
+    if poke.done:
+        return Succeed(poke.value), [_done(rules, state, now)]
+    message = f"Released {_after(rules, state, now)}"
+    if (value := release.value or state.found_in_part) is not None:
+        return Succeed(json.loads(value)), [Notice("warning", f"{message}.")]
+    why = f"the last poke failed: {poke.fault.message}" if poke.fault else poke.why_not_yet
+    return Continue(f"{message} ({why})" if why else message, poke), []
 
 
 def before_poke(rules: Rules, state: TryState, now: float) -> Fail | None:

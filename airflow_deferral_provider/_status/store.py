@@ -11,6 +11,8 @@ from airflow_deferral_provider._contract.status import Status
 
 STATUS_KEY = "deferral_status"
 UPDATE_KEY = "deferral_update"
+#: Has the id of the worker's record, if somebody has woken the task from that deferral while its job runs.
+WOKEN_KEY = "deferral_woken"
 
 
 def write(ti: Any, key: str, record: Status, writer: Logged) -> None:

@@ -15,6 +15,7 @@ from airflow_deferral_provider._checks.runner import Runner
 from airflow_deferral_provider._checks.secrets import digest_of
 from airflow_deferral_provider._checks.threads import off_the_loop
 from airflow_deferral_provider._contract import memory
+from airflow_deferral_provider._status.store import WOKEN_KEY
 from airflow_deferral_provider._triggerer.owner import Owner
 from airflow_deferral_provider._triggerer.shared_source import OTHER_CONNECTION, look_up
 from airflow_deferral_provider.sources import Condition, LastingFault
@@ -45,6 +46,9 @@ async def _cancel_unless_deferred(owner: Owner, cancel: Cancel) -> None:
             if await sync_to_async(_try_is_deferred)(owner.task_instance):
                 owner.log.info("The task is still deferred, so its job goes on.")
                 return
+            if await sync_to_async(_was_woken_by_hand)(owner):
+                owner.log.info("The task has been woken, so its job goes on.")
+                return
             await _send(owner, cancel)
     except Exception as error:
         owner.log.warning("Could not cancel the job, which may still be running: %r", error)
@@ -59,6 +63,12 @@ def _try_is_deferred(ti: Any) -> bool:
         if is_deferred := triggerer.state_of(ti) == "deferred":
             return bool(triggerer.read_xcom(ti, memory.XCOM_KEY)["try_number"] == ti.try_number)
     return is_deferred
+
+
+def _was_woken_by_hand(owner: Owner) -> bool:
+    with suppress(Exception):
+        return bool(triggerer.read_xcom(owner.task_instance, WOKEN_KEY)["of"] == owner.plan.status_id)
+    return False
 
 
 async def _send(owner: Owner, cancel: Cancel) -> None:

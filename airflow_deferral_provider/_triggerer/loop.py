@@ -8,7 +8,7 @@ import traceback
 from collections.abc import AsyncIterator, Callable, Hashable
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import cast
+from typing import Any, cast
 
 from airflow.triggers.base import TriggerEvent
 
@@ -22,7 +22,7 @@ from airflow_deferral_provider._contract import events, pace, reporting, trigger
 from airflow_deferral_provider._contract.answer import Fault
 from airflow_deferral_provider._contract.status import Status
 from airflow_deferral_provider._status.words import words_of
-from airflow_deferral_provider._triggerer import effects
+from airflow_deferral_provider._triggerer import effects, last_word
 from airflow_deferral_provider._triggerer.owner import Owner
 from airflow_deferral_provider._triggerer.reports import Reports
 from airflow_deferral_provider._triggerer.scheduler import Scheduler, Subscription
@@ -36,27 +36,27 @@ _WAIT_IDS = itertools.count()
 class TriggerLoop:
     """There is one for each wait, so it is kept small. Lines go to ``owner.log``, made only if it is used."""
 
-    __slots__ = ("_clock", "_last_record", "_owner", "_reports", "_wait_id")
+    __slots__ = ("_clock", "_is_unwanted", "_last_record", "_owner", "_reports", "_wait", "_wait_id")
 
     def __init__(self, owner: Owner) -> None:
         self._owner = owner
         self._clock = environment.get().clock
         self._reports: Reports | None = None
         self._last_record: Status | None = None
+        self._wait: Subscription[Answer | Fault] | None = None
         self._wait_id = next(_WAIT_IDS)
+        #: Airflow has cancelled the trigger, and only a check in flight is still seen to its end.
+        self._is_unwanted = False
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
         owner = self._owner
         try:
-            source = await self._get_ready()
-            with self._watch(source) as wait:
-                event = await self._follow(source, wait)
-            if owner.plan.trust == "final" and isinstance(event, events.Found):
-                stored = await off_the_loop(sealing.seal, event, owner.plan.effect_key)
+            if (key := owner.plan.last_word_key) and owner.task_instance:
+                stored = await last_word.keeping(
+                    self._stored_event(), self._wind_up, owner.task_instance, key
+                )
             else:
-                stored = events.dump(event, masked)
-        except Exception as crash:
-            stored = events.dump(_recheck_after(crash), masked)
+                stored = await self._stored_event()
         finally:
             if self._reports:
                 self._reports.close()
@@ -65,6 +65,24 @@ class TriggerLoop:
         await self._idle_until(owner.plan.not_before)
         await turn_to_write()
         yield TriggerEvent(stored)
+
+    async def _stored_event(self) -> dict[str, Any]:
+        plan = self._owner.plan
+        try:
+            source = await self._get_ready()
+            with self._watch(source) as self._wait:
+                event = await self._follow(source, self._wait)
+            if plan.trust == "final" and isinstance(event, events.Found):
+                return await off_the_loop(sealing.seal, event, plan.effect_key)
+            return events.dump(event, masked)
+        except Exception as crash:
+            return events.dump(_recheck_after(crash), masked)
+
+    def _wind_up(self) -> bool:
+        self._is_unwanted = True
+        if self._wait:
+            self._wait.wake()
+        return self._wait is not None
 
     async def _get_ready(self) -> type[Source]:
         owner = self._owner
@@ -99,7 +117,7 @@ class TriggerLoop:
         plan, clock = self._owner.plan, self._clock
         state = trigger.start(plan, clock.time())
         asked_at, is_asking = 0.0, True
-        while (now := clock.time()) < (wake_at := trigger.wake_at(plan, state)):
+        while (now := clock.time()) < (wake_at := trigger.wake_at(plan, state)) and not self._is_unwanted:
             quiet_at = pace.quiet_at(state.seen, plan.quiet_period)
             if quiet_at > now:
                 wake_at = min(wake_at, quiet_at)
@@ -129,6 +147,8 @@ class TriggerLoop:
             elif (note := scrub(outcome.note, shared.connection)) != outcome.note:
                 outcome = outcome._replace(note=note)
         state, event, notices = trigger.after_check(owner.plan, state, outcome, self._clock.time())
+        if self._is_unwanted:  # its log is closed
+            return state, event
         if notices:
             self._report().log(notices)
         if not event:

@@ -12,7 +12,7 @@ from airflow_deferral_provider._airflow import sdk
 from airflow_deferral_provider._checks.environment import environment
 from airflow_deferral_provider._checks.settings import Settings, default_late_callback
 from airflow_deferral_provider._contract import worker
-from airflow_deferral_provider._contract.records import Poke, Rules, Trouble, TryState
+from airflow_deferral_provider._contract.records import Poke, Rules, Trouble, TryState, Upstream
 from airflow_deferral_provider._worker import pinning
 from airflow_deferral_provider._worker.job import Job
 from airflow_deferral_provider.sources import Condition, Source
@@ -41,9 +41,10 @@ class StandIn(NamedTuple):
     optional_conn_id: str | None = None
     #: What the trigger finds ends the wait, though it may be gone before a worker could poke.
     may_come_and_go: bool = False
-    #: These two are as in ``Rules``.
+    #: These are as in ``Rules``.
     judge_is_pure: bool = True
     condition_may_change: bool = False
+    upstream: Upstream | None = None
 
 
 class Result(NamedTuple):
@@ -78,7 +79,7 @@ class Check(NamedTuple):
     on_late: Sequence[Callable[..., Any]] | None = None
     #: Given the context, the instants that ``timeout_at`` and ``late_at`` come to.
     clock_times: Callable[[Any], dict[str, float]] = lambda context: {}
-    #: With ``continue_on_timeout``: the task's result, given its last poke.
+    #: With ``continue_on_timeout``, or at a release: the task's result, given its last poke.
     result_so_far: Callable[[Poke], Any] = lambda poke: poke.value
     #: Whether a poke that runs a program may do so on any machine.
     may_run_programs: bool = True
@@ -99,6 +100,8 @@ class Try:
         self.state = TryState(self.now(), deadline=math.inf)
         #: What the source last said. A subclass's poke() calls ours, and passes on only a truth value.
         self.last_poke = Poke()
+        #: The next poke is the last, and is to say what has come.
+        self.is_released = False
 
     def now(self) -> float:
         return self.environment.clock.time()

@@ -59,6 +59,8 @@ def build(current: Try, step: Defer, watch: InTriggerer | Trouble | None, status
         )
     # Last of all, because min_deferral must count from the end of this run.
     plan, timeout = pause.on_leaving(current.rules, step.plan._replace(status_id=status_id), current.now())
+    if plan.checks_once:
+        plan = plan._replace(last_word_key=sealing.new_key())
     if step.state is State.ON_A_TIMER:
         trigger = stock_timer(plan.recheck_at)
     else:

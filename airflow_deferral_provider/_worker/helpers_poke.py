@@ -93,14 +93,26 @@ def _files_left_behind(found: Report) -> list[str]:
 def _end_of_a_long_poke(event: events.StillPoking, current: Try) -> events.Event | None:
     """The task holds its slot meanwhile, as it would during a poke of its own."""
     current.check.task.log.info("A helper process is in the middle of a poke. Waiting for that to end.")
+    stored = wait_for_an_event(
+        current, poke_request.LONG_POKE_KEY, event.key, _MAX_MISSED * poke_request.SIGN_OF_LIFE
+    )
+    return events.parse(stored)
+
+
+def wait_for_an_event(current: Try, xcom_key: str, key: str, patience: float) -> Any:
+    """
+    One that the triggerer leaves in an XCom, encrypted with ``key``.
+
+    None if the XCom has not changed for ``patience`` seconds.
+    """
     last: Any = None
     heard_at = current.now()
-    while current.now() < heard_at + _MAX_MISSED * poke_request.SIGN_OF_LIFE:
-        record = xcoms.pull(current.ti, poke_request.LONG_POKE_KEY) or {}
-        if record.get("of") == fingerprint(event.key):
+    while current.now() < heard_at + patience:
+        record = xcoms.pull(current.ti, xcom_key) or {}
+        if record.get("of") == fingerprint(key):
             if "event" in record:
-                return events.parse(json.loads(sealing.decrypt(record["event"], event.key)))
+                return json.loads(sealing.decrypt(record["event"], key))
             last, heard_at = record, heard_at if record == last else current.now()
         current.environment.clock.sleep_until(current.now() + _LOOK_EVERY)
-    current.check.task.log.warning("The triggerer has stopped during that poke, so this worker pokes.")
+    current.check.task.log.warning("The triggerer has stopped reporting on its poke, so this worker pokes.")
     return None

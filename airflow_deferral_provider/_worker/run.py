@@ -11,7 +11,7 @@ from airflow_deferral_provider._airflow import sdk
 from airflow_deferral_provider._airflow.worker import first_poke_time
 from airflow_deferral_provider._checks import sealing
 from airflow_deferral_provider._contract import pause, reporting, worker
-from airflow_deferral_provider._contract.events import Event
+from airflow_deferral_provider._contract.events import ByHand, Event, Release
 from airflow_deferral_provider._contract.records import (
     Continue,
     Defer,
@@ -26,7 +26,7 @@ from airflow_deferral_provider._contract.records import (
     Trouble,
 )
 from airflow_deferral_provider._contract.states import Situation
-from airflow_deferral_provider._worker import handover, helpers_poke, lateness, memory, stand_in
+from airflow_deferral_provider._worker import by_hand, handover, helpers_poke, lateness, memory, stand_in
 from airflow_deferral_provider._worker.check import Result, Try
 from airflow_deferral_provider._worker.deployment import deployment
 from airflow_deferral_provider._worker.handover import Handover
@@ -96,11 +96,26 @@ class WorkerRun:
             started = getattr(current.ti, "start_date", None)
             current.start(started.timestamp() if isinstance(started, datetime) else current.now())
         event = stand_in.after_event(sealing.unseal(stored_event, current.state.effect_key), current)
+        if isinstance(event, ByHand):
+            self._log([reporting.asked_by_hand(event)])
+            found = by_hand.what_the_trigger_found(event, current)
+            if isinstance(event, Release):
+                return self._release(event, found)
+            event = found or event
         current.state, ending, notices = worker.after_event(
             current.rules, current.state, event, current.now()
         )
         self._log(notices)
         return ending or self._wait(event)
+
+    def _release(self, release: Release, found: Event | None) -> Ending:
+        current = self._try
+        poke = by_hand.last_poke(release, found, current, self._own_code)
+        ending, notices = worker.on_release(current.rules, current.state, release, poke, current.now())
+        self._log(notices)
+        if current.ti and not poke.done:
+            current.ti.xcom_push(key="released", value={"user": release.user, "reason": release.reason})
+        return ending
 
     def _wait(self, event: Event | None) -> Ending | Handover:
         current, news, disputed = self._try, event, None

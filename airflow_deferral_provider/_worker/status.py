@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import uuid
 
 from airflow_deferral_provider._contract import worker
@@ -45,6 +46,7 @@ class StatusWriter:
             answer=state.answer,
             answered_at=state.answered_at,
             outage_since=state.outage_since,
+            upstream=json.dumps(rules.upstream, separators=(",", ":")) if rules.upstream else None,
         )
 
     def _write(self, status: Status, fault: Fault | None) -> None:

@@ -21,6 +21,12 @@ def _switch(help: str) -> dict[str, Any]:
 
 _JSON = {"--json": _switch("print JSON instead of tables")}
 _FOLDER = {"dags_folder": {"metavar": "DAGS_FOLDER", "help": "a folder of DAG files, or one file"}}
+_DAG = {"metavar": "DAG_ID", "help": "the waits of this DAG"}
+_WITHIN_A_DAG: dict[str, dict[str, Any]] = {
+    "--task": {"metavar": "TASK_ID", "help": "only those of this task"},
+    "--run": {"metavar": "RUN_ID", "help": "only those of this run"},
+    "--map-index": {"type": int, "metavar": "N", "help": "only this instance of a mapped task"},
+}
 
 COMMANDS = {
     "doctor": Command(
@@ -50,6 +56,26 @@ COMMANDS = {
                 "metavar": "N",
                 "help": "the most rows in the table; --json always has all (default: 100)",
             },
+            **_JSON,
+        },
+    ),
+    "check": Command(
+        "_wake",
+        "have workers poke for deferred waits now",
+        "Resumes each deferred wait, in the same try and with the same deadline, at a pace that the "
+        "scheduler can take. It writes to the metadata database. Waking nothing that you named is a finding.",
+        {"--dag": _DAG, **_WITHIN_A_DAG, "--all": _switch("every wait of every DAG"), **_JSON},
+    ),
+    "release": Command(
+        "_wake",
+        "end deferred waits as a success, with what has come",
+        "Each task ends on a worker, so that its callbacks and outlets run. Who and why go to its log and "
+        "to Airflow's audit log. It writes to the metadata database. Releasing nothing is a finding.",
+        {
+            "--dag": _DAG | {"required": True},
+            **_WITHIN_A_DAG,
+            "--reason": {"required": True, "metavar": "TEXT", "help": "why the wait need not go on"},
+            "--value": {"metavar": "JSON", "help": "what the task returns, in place of what has come"},
             **_JSON,
         },
     ),

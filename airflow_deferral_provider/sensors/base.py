@@ -119,7 +119,7 @@ class BaseDeferrableSensor(ManagedSensor, BaseSensorOperator):
         return None
 
     def result_so_far(self, answer: Answer, context: Context) -> Any:
-        """With ``continue_on_timeout``: what the task returns, given the last answer."""
+        """With ``continue_on_timeout``, or at a release: what the task returns, given the last answer."""
         return answer.so_far
 
     def own_hook(self) -> Any:
@@ -217,6 +217,10 @@ class BaseDeferrableSensor(ManagedSensor, BaseSensorOperator):
     @property
     def _asks_to_defer(self) -> bool:
         return self.deferrable
+
+    @property
+    def _needs_what_has_come(self) -> bool:
+        return self.continue_on_timeout or bool(self.__try and self.__try.is_released)
 
     def _on_success(self, result: Any) -> Any:
         return result

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,7 @@ from airflow_deferral_provider.sources import LastingFault, arguments
 if TYPE_CHECKING:
     from airflow_deferral_provider._airflow.sdk import Context
     from airflow_deferral_provider._backends.conditions import ExternalTaskCondition
+    from airflow_deferral_provider._contract.records import Rules
     from airflow_deferral_provider.sources import Answer
 
 _NOT_FOUND_ERRORS = {
@@ -156,7 +158,7 @@ class ExternalTaskSensor(BaseDeferrableSensor):
             "check_existence": bool(self.check_existence),
             "relative_to": self._relative_to.isoformat() if self._relative_to else None,
         }
-        if self.continue_on_timeout:
+        if self._needs_what_has_come:
             condition["so_far"] = True
         return condition
 
@@ -210,6 +212,14 @@ class ExternalTaskSensor(BaseDeferrableSensor):
         return make_kwargs_callable(self.execution_date_fn)(
             self._get_logical_date(context), **values, context=context
         )
+
+    def _deferral_rules(self) -> Rules:
+        from airflow_deferral_provider._contract.status import upstream_of
+
+        rules = super()._deferral_rules()
+        with suppress(Exception):  # a poke reports a bad argument
+            return rules._replace(upstream=upstream_of(self.condition()))
+        return rules
 
     def _task_ids(self) -> list[str]:
         given = (

@@ -62,7 +62,7 @@ class MatchingSensor(BaseDeferrableSensor):
             rules["min_count"] = min_count
         if self._has_newer_than or self.newer_than is not None:
             rules["newer_than"] = arguments.instant("newer_than", self.newer_than).timestamp()
-        if self.continue_on_timeout or (self._quiet_period and self.timeout_at is not None):
+        if self._needs_what_has_come or (self._quiet_period and self.timeout_at is not None):
             rules["so_far_min_age"] = self._quiet_period
         return rules
 

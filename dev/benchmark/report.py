@@ -136,8 +136,19 @@ def _helpers(results: Results) -> list[str]:
 
 
 def _page(results: Results) -> list[str]:
-    figures = [figure(results, "page", key) for key in ("median_s", "longest_s")]
-    return [_table(["Median of five loads, s", "Longest of five, s"], [figures])]
+    titles = {
+        "list_s": "A page of 50, s",
+        "list_cpu_s": "The API server's CPU for it, s",
+        "search_s": "A search, s",
+        "groups_s": "A page of groups, s",
+        "first_s": "The first page, for which the server reads every wait, s",
+        "crowd_longest_s": "The slowest page with 16 viewers, s",
+        "health_s": "The slowest health check meanwhile, s",
+        "mib": "The API server's peak memory above idle, MiB",
+    }
+    return [
+        _table(["", "Measured"], ([title, figure(results, "page", key)] for key, title in titles.items()))
+    ]
 
 
 def _arrivals(results: Results) -> list[str]:

@@ -126,10 +126,9 @@ def helpers(results: Results) -> Iterator[str]:
 
 
 def page(results: Results) -> Iterator[str]:
-    for key, which in (("median_s", "median"), ("longest_s", "longest")):
-        yield _verdict(
-            f"Seconds to the first screen, {which} of five", figure(results, "page", key), at_most=1
-        )
+    for key in ("list", "search", "groups", "first", "crowd_longest"):
+        yield _verdict(f"Seconds for a page ({key})", figure(results, "page", f"{key}_s"), at_most=1)
+    yield _verdict("Memory above idle, MiB", figure(results, "page", "mib"), at_most=50)
 
 
 def _verdict(what: str, sample: Sample, at_least: float = -math.inf, at_most: float = math.inf) -> str:

@@ -57,6 +57,7 @@ class Airflow:
     :param dags: files, or folders of files, to copy into the DAGs folder.
     :param connections: by id, as from `Server.connection()`.
     :param env: further variables for every component.
+    :param path: that of `[api] base_url`, such as "/team/airflow".
     """
 
     def __init__(
@@ -65,11 +66,12 @@ class Airflow:
         dags: Iterable[Path] = (),
         connections: Mapping[str, Mapping[str, Any]] | None = None,
         env: Mapping[str, str] | None = None,
+        path: str = "",
     ) -> None:
         self.home = Path(tempfile.mkdtemp(prefix="deferral-airflow-"))
         self.db = Metadata(postgres, f"airflow_{secrets.token_hex(4)}")
-        self.port = free_port()
-        self.url = f"http://{HOST}:{self.port}"
+        self.port, self.path = free_port(), path
+        self.url = f"http://{HOST}:{self.port}{path}"
         self.login, self.password = "admin", secrets.token_urlsafe(12)
         self.processes: dict[str, Process] = {}
         self._dags = list(dags)
@@ -113,9 +115,11 @@ class Airflow:
             self.spawn(name, [*prefix, BIN / "airflow", *(command or COMMANDS[_kind(name)])], env)
         kinds = [_kind(name) for name in names]
         if "api-server" in kinds:
-            self.wait(lambda: answers_http(self.port, "/api/v2/monitor/health"), "the API server")
+            self.wait(lambda: answers_http(self.port, f"{self.path}/api/v2/monitor/health"), "the API server")
             # It builds these routes on first use, which on a busy machine outlasts a task's patience.
-            self.wait(lambda: answers_http(self.port, "/execution/health"), "the API that tasks use")
+            self.wait(
+                lambda: answers_http(self.port, f"{self.path}/execution/health"), "the API that tasks use"
+            )
         jobs = (
             "SELECT count(*) FROM job WHERE job_type IN ('SchedulerJob', 'TriggererJob') AND start_date > %s"
         )

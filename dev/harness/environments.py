@@ -31,11 +31,11 @@ PYTHONS = {
 # The newest of everything. It also holds the linters and moto.
 LATEST = "3.3"
 OLDEST = "2.11"
-# The latest Airflow with large providers, each for one test module.
+# The latest Airflow with large providers, each for the test modules whose paths begin so.
 SPECIAL = {
     "stores": "tests/servers/backends/test_object_stores.py",
     "databases": "tests/servers/backends/test_warehouses.py",
-    "fab": "tests/e2e/test_waits_routes_with_fab.py",
+    "fab": "tests/e2e/test_waits_with_fab",
     "providers": "tests/adoption/test_official_sensors.py",
 }
 VERSIONS = [name for name in PYTHONS if name not in SPECIAL]

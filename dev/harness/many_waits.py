@@ -8,11 +8,13 @@ from airflow_deferral_provider._status.store import STATUS_KEY
 
 from .airflow import Airflow
 
+NO_ARGUMENTS = '{"__var": {}, "__type": "dict"}'
 # Copies of one task instance, each with a trigger and a status. A wait's number is its map index.
 FILL = """
 WITH triggers AS (
     INSERT INTO trigger (classpath, kwargs, created_date)
-    SELECT 'airflow_deferral_provider.triggers.S3KeyTrigger', '{}', now() FROM generate_series(1, %(count)s)
+    SELECT 'airflow_deferral_provider.triggers.S3KeyTrigger', %(arguments)s, now() - interval '1 min'
+    FROM generate_series(1, %(count)s)
     RETURNING id
 ), copies AS (
     INSERT INTO task_instance
@@ -21,12 +23,13 @@ WITH triggers AS (
         (SELECT id, row_number() OVER () - 1 AS number FROM triggers) made,
         jsonb_populate_record(NULL::task_instance, to_jsonb(original) || jsonb_build_object(
             'id', gen_random_uuid(), 'map_index', made.number, 'trigger_id', made.id, 'try_number', 1,
-            'state', 'deferred', 'operator', 'S3KeySensor', 'custom_operator_name', 'S3KeySensor'
+            'state', 'deferred', 'operator', 'S3KeySensor', 'custom_operator_name', 'S3KeySensor',
+            'updated_at', now() - interval '1 min', 'next_method', 'execute_complete'
         )) copy
     RETURNING dag_id, run_id, task_id, map_index
 )
 INSERT INTO xcom (dag_run_id, dag_id, run_id, task_id, map_index, key, timestamp, value)
-SELECT dag_run.id, dag_id, run_id, task_id, map_index, %(key)s, now(),
+SELECT dag_run.id, dag_id, run_id, task_id, map_index, %(key)s, now() - interval '1 min',
     %(statuses)s::jsonb -> (map_index %% 1000)
 FROM copies JOIN dag_run USING (dag_id, run_id)
 """
@@ -35,7 +38,16 @@ FROM copies JOIN dag_run USING (dag_id, run_id)
 def fill(airflow: Airflow, dag_id: str, count: int) -> None:
     """The DAG needs a run. The waits are for 1,000 different things, and one in a hundred is late."""
     statuses = json.dumps([json.dumps(status.dump(_status(dag_id, n, time.time()))) for n in range(1000)])
-    airflow.db.query(FILL, {"count": count, "dag_id": dag_id, "key": STATUS_KEY, "statuses": statuses})
+    airflow.db.query(
+        FILL,
+        {
+            "count": count,
+            "dag_id": dag_id,
+            "key": STATUS_KEY,
+            "statuses": statuses,
+            "arguments": NO_ARGUMENTS,
+        },
+    )
     airflow.db.query("ANALYZE")
 
 

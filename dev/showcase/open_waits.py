@@ -16,9 +16,11 @@ from airflow_deferral_provider.sensors import (
 )
 
 try:
+    from airflow.providers.standard.operators.empty import EmptyOperator
     from airflow.providers.standard.sensors.date_time import DateTimeSensorAsync
     from airflow.providers.standard.sensors.python import PythonSensor
 except ImportError:  # Airflow 2
+    from airflow.operators.empty import EmptyOperator
     from airflow.sensors.date_time import DateTimeSensorAsync
     from airflow.sensors.python import PythonSensor
 
@@ -48,6 +50,10 @@ with DAG("sales", schedule=None, default_args=DEFAULTS | {"deferrable": True}):
         parameters={"api_key": "partner-s3cret"},
     )
     RedisKeySensor(task_id="prices", redis_conn_id="redis_default", key="prices:<b>eu</b>", timeout=3600)
+
+with DAG("lake", schedule=None, default_args=DEFAULTS):
+    acme = S3KeySensor(task_id="acme", bucket_key="s3://landing/acme/{{ ds }}.csv", deferrable=True)
+    acme >> EmptyOperator(task_id="copy_all")
 
 with DAG("reports", schedule=None, default_args=DEFAULTS):
     for region in ("africa", "americas", "asia", "europe"):

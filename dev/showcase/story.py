@@ -178,10 +178,14 @@ class Demo:
         sensors.finish()
 
     def leave_waits_open(self) -> None:
-        say("Starting a few waits of each state, which stay open")
+        say("Starting a few waits of each state, and a chain of waits, which stay open")
         for name, body in (("eu", b"id\n1\n"), ("us", b"id\n2\n"), ("asia", b"")):
             self.s3.put_object(Bucket="landing", Key=f"sales/{name}.csv", Body=body)
-        self.airflow.trigger("sales", "reports")
+        # From this run, the page knows when the task usually ends.
+        yesterday = datetime.now(UTC) - timedelta(days=1)
+        self.s3.put_object(Bucket="landing", Key=f"acme/{yesterday.date()}.csv", Body=b"id\n1\n")
+        self.airflow.trigger("lake", logical_date=yesterday)["lake"].finish()
+        self.airflow.trigger("sales", "lake", "reports")["reports"].wait("deferred", "africa")
         self.airflow.wait(lambda: self.redis.exists("calls"), "a wait to turn late")
 
     def start(self, dag_id: str, prefix: str, expected: list[str]) -> Run:

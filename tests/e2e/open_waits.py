@@ -1,4 +1,4 @@
-"""A real Airflow with the demo's dozen open waits."""
+"""A real Airflow with the demo's open waits."""
 
 import json
 
@@ -18,11 +18,12 @@ def open_them(world, airflow):
     """Returns the runs, once every wait has begun and one is late."""
     world.put("sales/eu.csv")
     world.put("sales/asia.csv", b"")
-    runs = airflow.trigger("sales", "reports")
+    runs = airflow.trigger("sales", "lake", "reports")
     # On a busy machine its first poke is late already, so the number of its deferrals varies.
     airflow.wait(lambda: world.redis.client().llen("calls"), "exports to be late", 300)
     airflow.wait(lambda: runs["sales"].task("exports").state == "deferred", "exports to go on waiting")
     runs["sales"].wait("deferred", "ledger_closed", "partner_ready", "prices")
+    runs["lake"].wait("deferred", "acme")
     runs["reports"].wait("deferred", "africa", "americas", "asia", "europe", "embargo")
     runs["reports"].wait("up_for_reschedule", "audit")
     airflow.wait(lambda: runs["reports"].xcom("template", key="deferral_status"), "a poke")
@@ -49,9 +50,9 @@ def status_of(run, task_id):
 
 
 def command(airflow, *arguments):
-    """The exit status and the output of `airflow-deferral waits`."""
+    """The exit status and the output of `airflow-deferral`."""
     out = airflow.home / "waits.out"
-    script = f'"$0" waits "$@" > "{out}"; echo "status $?"'
+    script = f'"$0" "$@" > "{out}"; echo "status $?"'
     errors = airflow.process("waits", ["sh", "-c", script, BIN / "airflow-deferral", *arguments]).finish()
     output = out.read_text()
     return int(errors.split()[-1]), json.loads(output) if "--json" in arguments else output or errors

@@ -3,11 +3,12 @@
 import pytest
 
 from dev.harness.api import Api
+from tests.e2e.open_waits import command
 from tests.e2e.world import DEFERRED_ONCE, FAULT_DAGS, call, wait_for_log
 
 pytestmark = [pytest.mark.e2e, pytest.mark.exhaustive, pytest.mark.timeout(600)]
 
-NAMES = ("finishes", "cleared", "marked", "moved")
+NAMES = ("finishes", "cleared", "marked", "moved", "woken")
 
 
 @pytest.fixture(scope="module")
@@ -53,6 +54,16 @@ def test_a_job_is_submitted_once_and_finishes(runs, api, world):
     assert runs["finishes"].task("job").history == DEFERRED_ONCE
     assert (runs["finishes"].xcom("job"), posts(api, "finishes")) == ({"state": "done"}, ["/finishes"])
     assert list(world.files.glob("xcoms/**/*")) == []  # only the try's state is large enough to go there
+
+
+def test_neither_a_check_nor_a_release_cancels_the_job(runs, api):
+    run = runs["woken"]
+    assert is_watched(run, api)
+    assert command(run.airflow, "check", "--dag", "woken")[0] == 0
+    run.wait("deferred", "job", times=2)
+    assert command(run.airflow, "release", "--dag", "woken", "--reason", "it will finish")[0] == 0
+    run.wait("success", "job")
+    assert posts(api, "woken") == ["/woken"]
 
 
 @pytest.mark.airflow_3_3

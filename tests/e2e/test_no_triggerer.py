@@ -24,4 +24,4 @@ def test_a_wait_warns_and_ends_without_holding_a_slot(world):
         assert time.monotonic() - met < 60 + 10 + 15 + 15
         assert run.finish() == "success"
         assert run.task("wait").history == DEFERRED_ONCE
-        assert run.log("wait").count("No triggerer is running") == 1
+        assert run.log("wait").count("No triggerer had a recent heartbeat when this task deferred") == 1

@@ -1,6 +1,7 @@
 """The Waits page's routes on a real API server and database: what each user may see, and what is listed."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -52,14 +53,15 @@ def get(airflow):
     with requests.Session() as http:
         http.trust_env = False
 
-        def get(user, path="api/waits", **query):
+        def get(user, path="api/waits", body=None, **query):
             headers = {}
             if user:
                 login = {"username": user, "password": PASSWORD}
                 token = http.post(f"{airflow.url}/auth/token", json=login, timeout=60).json()
                 headers["Authorization"] = f"Bearer {token['access_token']}"
             http.cookies.clear()
-            return http.get(f"{airflow.url}/deferral/{path}", params=query, headers=headers, timeout=60)
+            method, address = "GET" if body is None else "POST", f"{airflow.url}/deferral/{path}"
+            return http.request(method, address, params=query, json=body, headers=headers, timeout=60)
 
         yield get
 
@@ -83,7 +85,7 @@ def test_without_xcoms_nothing_gives_a_condition_or_an_answer_away(get):
     for query in ({"search": "table_001"}, {"search": "matches"}, {"subject": subject}):
         assert get("everything", **query).json()["total"] > 0
         assert get("no_xcoms", **query).json()["total"] == 0
-    for group, total in ((False, 20), (True, 1)):
+    for group, total in ((False, 20), (True, 2)):
         response = get("no_xcoms", group=group)
         assert (response.json()["total"], "lake" in response.text, "match" in response.text) == (
             total,
@@ -123,10 +125,80 @@ def test_a_bad_query_is_refused(get, query):
     ],
 )
 def test_what_is_over_is_not_shown(get, airflow, change, undo, expected):
-    update = "UPDATE task_instance SET {} WHERE dag_id = 'sales' AND map_index = 3"
+    update = "UPDATE task_instance SET {}, updated_at = now() WHERE dag_id = 'sales' AND map_index = 3"
     airflow.db.query(update.format(change))
     try:
-        waits = get("everything", dag_id="sales").json()["waits"]
+        airflow.wait(lambda: awaited_by_the_third(get) == expected, "the list to follow", 20)
     finally:
         airflow.db.query(update.format(undo))
-    assert [wait["awaited"] for wait in waits if wait["map_index"] == 3] == expected
+    assert airflow.wait(lambda: any(awaited_by_the_third(get)), "the list to follow back", 20)
+
+
+def awaited_by_the_third(get):
+    return [wait["awaited"] for wait in get("everything", search="sales.wait [3]").json()["waits"]]
+
+
+def test_search_finds_a_map_label(get, airflow):
+    airflow.db.query(
+        "UPDATE task_instance SET rendered_map_index = 'Zürich', updated_at = now() WHERE map_index = 5"
+    )
+    found = airflow.wait(lambda: listed(get, search="ZÜRICH", sort="dag"), "the label", 20)
+    assert found == [("reports", 5), ("sales", 5)]
+
+
+def test_a_refresh_asks_the_auth_manager_about_no_single_dag(get, airflow):
+    calls = airflow.home / "calls"
+    get("everything")
+    calls.write_text("")
+    get("everything")
+    assert set(calls.read_text().split()) == {"batch", "None"}
+
+
+def test_a_chain_stops_at_a_dag_that_the_user_may_not_see(get, airflow):
+    airflow.db.query("UPDATE dag_run SET logical_date = '2025-03-04Z' WHERE dag_id = 'reports'")
+    upstream = json.dumps(["reports", [1741046400], ["wait"], None, ["success"]])
+    airflow.db.query(
+        "UPDATE xcom SET value = to_jsonb(((value #>> '{}')::jsonb || %s::jsonb)::text), timestamp = now() "
+        "WHERE dag_id = 'sales' AND map_index = 0",
+        [json.dumps({"upstream": upstream})],
+    )
+    [wait] = airflow.wait(lambda: get("everything", show="blocked").json()["waits"], "the chain", 20)
+    assert [step["name"] for step in wait["blocked_by"]] == ["reports.wait [0]"]
+    response = get("sales_only")
+    chains = [wait["blocked_by"] for wait in response.json()["waits"] if wait["blocked_by"]]
+    assert ([step["kind"] for [step] in chains], "reports" in response.text) == (["hidden"], False)
+    assert "reports" not in get("sales_only", group=True).text
+    assert get("no_xcoms", show="blocked").json()["total"] == 0
+
+
+@pytest.mark.parametrize(
+    ("user", "body", "status"),
+    [
+        (None, {"dag_id": "sales"}, 401),
+        ("no_xcoms", {"dag_id": "sales"}, 403),
+        ("sales_only", {"dag_id": "reports"}, 403),
+        ("everything", {"dag_id": "sale"}, 404),
+        ("everything", {}, 422),
+        ("everything", {"dag_id": "sales", "task": "mistyped"}, 422),
+        ("everything", {"dag_id": "sales", "run_id": "a\0"}, 422),
+        ("everything", {"dag_id": "sales", "map_index": 2**40}, 422),
+        ("everything", {"dag_id": "sales", "try_number": 2}, 200),
+    ],
+)
+@pytest.mark.parametrize(("action", "more"), [("check", {}), ("release", {"reason": "why"})])
+def test_nothing_is_woken_by_mistake(get, airflow, user, body, status, action, more):
+    assert get(user, f"api/{action}", body | more).status_code == status
+    assert airflow.db.query("SELECT count(*) FROM task_instance WHERE state = 'scheduled'") == [(0,)]
+
+
+def test_of_requests_at_the_same_time_only_one_wakes_the_task(get, airflow):
+    body = {"dag_id": "sales", "map_index": 9, "reason": "why"}
+    with ThreadPoolExecutor() as pool:
+        replies = list(pool.map(lambda _: get("sales_only", "api/release", body).json(), range(4)))
+    assert sorted(len(reply["woken"]) for reply in replies) == [0, 0, 0, 1]
+    assert airflow.db.query("SELECT owner FROM log WHERE event = 'deferral.release'") == [("sales_only",)]
+    [wait] = get("everything", search="sales.wait [9]").json()["waits"]
+    assert (wait["progress"], wait["answer"]) == (
+        "It has been released, and the task waits for a worker.",
+        None,
+    )

@@ -59,10 +59,10 @@ class World:
             "fs_default": {"conn_type": "fs", "extra": {"path": str(self.files)}},
         }
 
-    def airflow(self, *dags, connections=None, **env):
+    def airflow(self, *dags, connections=None, path="", **env):
         connections = self.connections if connections is None else connections
         return Airflow(
-            self.postgres, dags, connections, {"AIRFLOW__SCHEDULER__USE_JOB_SCHEDULE": "False", **env}
+            self.postgres, dags, connections, {"AIRFLOW__SCHEDULER__USE_JOB_SCHEDULE": "False", **env}, path
         )
 
     def put(self, key, body=b"abc"):

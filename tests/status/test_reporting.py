@@ -60,7 +60,10 @@ def test_the_status_says_why_workers_poke_and_when_the_wait_has_ended():
     run = SensorRun(BoardSensor(deferrable=True), clock=FakeClock(NOON))
     run.triggerer_alive = False
     status = run.start().status
-    assert (status["cause"], status["deadline"]) == ("No triggerer is running", NOON.timestamp() + 3600)
+    assert (status["cause"], status["deadline"]) == (
+        "No triggerer had a recent heartbeat when this task deferred",
+        NOON.timestamp() + 3600,
+    )
     ANSWERS["*"] = Answer.found()
     assert ("ended_at" in status, "ended_at" in run.finish().status) == (False, True)
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from rich.text import Text
 
-from airflow_deferral_provider.cli._doctor import connections, deployment, helpers
+from airflow_deferral_provider.cli._doctor import connections, deployment, helpers, page
 from airflow_deferral_provider.cli._report import Report, counted, table
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ _COLOURS = {"ok": "green", "note": "cyan", "warning": "yellow", "error": "bold r
 
 def run(arguments: argparse.Namespace, progress: Progress) -> Report:
     findings = [*deployment.triggerers(), *deployment.settings(), *deployment.extras()]
-    findings += deployment.private_names()
+    findings += [*deployment.private_names(), *page.examine()]
     if not any(finding.check == "settings" for finding in findings):  # a helper needs them
         findings += helpers.examine(progress)
     for conn_id in progress.track(arguments.conn_id or [], description="Opening connections"):

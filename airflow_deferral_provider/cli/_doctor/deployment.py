@@ -13,7 +13,6 @@ from airflow_deferral_provider._adoption import options
 from airflow_deferral_provider._airflow import private
 from airflow_deferral_provider._airflow.deployment import CAPACITY_OPTION
 from airflow_deferral_provider._airflow.sdk import conf
-from airflow_deferral_provider._airflow.waiting_tasks import live_triggerers
 from airflow_deferral_provider._checks.secrets import scrub
 from airflow_deferral_provider._checks.settings import Settings, default_late_callback
 from airflow_deferral_provider._contract.troubles import UNCLAIMED_AFTER
@@ -57,9 +56,11 @@ def _census() -> Census:
     from airflow.utils.session import create_session
     from sqlalchemy import null, select
 
+    from airflow_deferral_provider._airflow.waiting_tasks import live_triggerers
+
     queue: Any = getattr(Trigger, "queue", null())
-    live = live_triggerers()
     with create_session() as session:
+        live = live_triggerers(session)
         rows = session.execute(select(Trigger.triggerer_id, Trigger.created_date, queue)).all()
     old = datetime.now(UTC) - timedelta(seconds=UNCLAIMED_AFTER)
     return Census(

@@ -19,10 +19,28 @@ export function followTheme() {
   }
 }
 
-export function logAddress(wait) {
-  const [dag, run, task] = [wait.dag_id, wait.run_id, wait.task_id].map(encodeURIComponent);
-  const mapped = wait.map_index >= 0 ? `/mapped/${wait.map_index}` : "";
-  return new URL(`../dags/${dag}/runs/${run}/tasks/${task}${mapped}`, location).href;
+// The window whose address the reader sees, reloads and shares.
+export const outerWindow = host ? parent : window;
+
+// Airflow keeps the reader's choice in the browser. Without one, it goes by the browser's own zone.
+export function timeZone() {
+  try {
+    const chosen = JSON.parse(localStorage.getItem("timezone")) ?? undefined;
+    return Intl.DateTimeFormat("en", { timeZone: chosen }).resolvedOptions().timeZone;
+  } catch {
+    return Intl.DateTimeFormat().resolvedOptions().timeZone;
+  }
+}
+
+export function onZoneChange(handle) {
+  addEventListener("storage", (event) => event.key === "timezone" && handle());
+}
+
+// Of a task instance, or else of as much as is known: a run, or a DAG.
+export function addressOf({ dag_id, run_id, task_id, map_index }) {
+  const parts = { dags: dag_id, runs: run_id, tasks: task_id, mapped: map_index >= 0 ? map_index : null };
+  const known = Object.entries(parts).filter(([, value]) => value !== null);
+  return new URL(`../${known.flat().map(encodeURIComponent).join("/")}`, location).href;
 }
 
 // Airflow's frame may not navigate the window, so the page around it follows each link.

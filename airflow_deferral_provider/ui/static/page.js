@@ -1,28 +1,24 @@
-// Keeps the page in step with the server. What the reader has chosen lives in the page's address.
+// Keeps the page in step with the server.
 
-import { followTheme, openLinksOutsideTheFrame } from "./airflow.js";
-import { count, groupRow, plural, showRows, waitRow } from "./rows.js";
+import { offerActions } from "./actions.js";
+import { followTheme, onZoneChange, openLinksOutsideTheFrame, timeZone } from "./airflow.js";
+import { choices, dagId, listAddress, readAddress, remember } from "./choices.js";
+import { find, onClick, setText, showRows } from "./dom.js";
+import { groupRow, waitRow } from "./rows.js";
+import { ask } from "./server.js";
+import { count, plural, span } from "./words.js";
 
 const PAGE_SIZE = 50;
 const REFRESH_MS = 10_000;
+const SLOW_MS = 5_000;
 const TYPING_MS = 200;
-const PROBLEMS = {
-  401: "You are logged out. Reload the page to log in.",
-  403: "You may not see these tasks.",
-};
 
-const find = (selector) => document.querySelector(selector);
-const query = new URLSearchParams(location.search);
 const controls = find("#controls").elements;
-const offset = () => Number(query.get("offset"));
-let timer, request;
+const offset = () => Number(choices.offset);
+let timer, request, shownAt, afterNextList;
 
 function choose(changes, delay = 0) {
-  for (const [name, value] of Object.entries({ offset: null, ...changes })) {
-    if (value) query.set(name, value);
-    else query.delete(name);
-  }
-  history.replaceState(null, "", `?${query}`);
+  remember({ offset: null, ...changes });
   showChoices();
   refreshIn(delay);
 }
@@ -34,35 +30,43 @@ function refreshIn(delay) {
 }
 
 async function refresh() {
-  const asked = new URLSearchParams(query);
-  asked.set("limit", PAGE_SIZE);
-  if (asked.has("subject")) asked.delete("group");
   const { signal } = (request = new AbortController());
-  let problem = "";
+  const slow = setTimeout(() => showProblem("The server does not answer."), SLOW_MS);
   try {
-    const response = await fetch(`api/waits?${asked}`, { signal });
-    if (response.ok) show(await response.json());
-    else problem = PROBLEMS[response.status] ?? `The list is out of date: the server answered ${response.status}.`;
-  } catch {
-    problem = "The list is out of date: the server cannot be reached.";
+    const list = await ask(listAddress({ limit: PAGE_SIZE }), { signal });
+    shownAt = Date.now();
+    showProblem("");
+    show(list);
+  } catch (error) {
+    if (!signal.aborted) showProblem(error.message);
   }
-  if (signal.aborted) return;
-  Object.assign(find("#problem"), { textContent: problem, hidden: !problem });
-  if (!document.hidden) refreshIn(REFRESH_MS);
+  clearTimeout(slow);
+  if (!signal.aborted && !document.hidden) refreshIn(REFRESH_MS);
+}
+
+function showProblem(text) {
+  find("#problem").hidden = !text;
+  document.body.classList.toggle("stale", Boolean(text));
+  setText(find("#problem [role=alert]"), text);
+  showAge();
+}
+
+function showAge() {
+  setText(find("#age"), shownAt ? `This list is ${span(Date.now() - shownAt)} old.` : "");
 }
 
 function showChoices() {
-  controls.search.value = query.get("search") ?? "";
-  controls.sort.value = query.get("sort") ?? "urgency";
-  controls.group.checked = query.has("group");
+  controls.search.value = choices.search ?? "";
+  controls.sort.value = choices.sort ?? "urgency";
+  controls.group.checked = Boolean(choices.group);
   for (const tile of find("#tiles").children) {
-    tile.ariaPressed = tile.dataset.show === (query.get("show") ?? "waiting");
+    tile.ariaPressed = tile.dataset.show === (choices.show ?? "waiting");
   }
-  find("#subject").hidden = !query.has("subject");
-  find("#subject span").textContent = query.get("subject");
+  find("#subject").hidden = !choices.subject;
+  find("#subject span").textContent = choices.subject;
 }
 
-function show({ now, summary, total, waits, groups }) {
+function show({ now, summary, total, waits, groups, editable_dags }) {
   if (offset() && offset() >= total) {
     return choose({ offset: Math.floor(Math.max(total - 1, 0) / PAGE_SIZE) * PAGE_SIZE });
   }
@@ -70,31 +74,27 @@ function show({ now, summary, total, waits, groups }) {
     tile.firstElementChild.textContent = count(summary[tile.dataset.show]);
     tile.classList.toggle("none", !summary[tile.dataset.show]);
   }
+  const { triggerers } = summary;
   Object.assign(find("#triggerers"), {
     hidden: false,
-    className: `badge ${summary.triggerers ? "green" : "red"}`,
-    textContent: summary.triggerers ? `${plural(summary.triggerers, "triggerer")} alive` : "No triggerer is alive",
+    className: `badge ${triggerers ? "green" : "red"}`,
+    textContent: triggerers ? `${plural(triggerers, "triggerer")} alive` : "No triggerer has a recent heartbeat",
   });
+  setText(find("#zone"), `Times are in ${timeZone()}`);
 
-  const rows = (groups ?? waits).map((each) => (groups ? groupRow : waitRow)(each, Date.parse(now)));
+  const rows = (groups ?? waits).map((each) => (groups ? groupRow : waitRow)(each, Date.parse(now), editable_dags));
   showRows(find("tbody"), rows);
   find("table").hidden = !total;
   find("#nothing-waits").hidden = summary.waiting > 0;
   find("#nothing-matches").hidden = total > 0 || !summary.waiting;
 
   const [previous, place, next] = find("#pages").children;
-  const range = `${count(offset() + 1)}–${count(offset() + rows.length)} of ${count(total)}`;
-  if (place.textContent !== range) place.textContent = range; // or a screen reader would repeat it
+  setText(place, `${count(offset() + 1)}–${count(offset() + rows.length)} of ${count(total)}`);
   find("#pages").hidden = total <= PAGE_SIZE;
   previous.ariaDisabled = !offset();
   next.ariaDisabled = offset() + PAGE_SIZE >= total;
-}
-
-function onClick(selector, handle) {
-  document.addEventListener("click", (event) => {
-    const button = event.target.closest(selector);
-    if (button && button.ariaDisabled !== "true") handle(button.dataset);
-  });
+  afterNextList?.();
+  afterNextList = null;
 }
 
 // For a button that is about to disappear, and would take the keyboard's place with it.
@@ -103,12 +103,15 @@ function chooseAndFocus(changes, selector) {
   find(selector).focus();
 }
 
-onClick("[data-show]", ({ show }) => choose({ show }));
-onClick("[data-step]", ({ step }) => {
-  choose({ offset: Math.max(offset() + step * PAGE_SIZE, 0) });
-  scrollTo(0, 0);
+onClick("[data-show]", ({ dataset }) => choose({ show: dataset.show }));
+onClick("[data-step]", ({ dataset }) => {
+  choose({ offset: Math.max(offset() + dataset.step * PAGE_SIZE, 0) });
+  afterNextList = () => {
+    scrollTo(0, 0);
+    find("tbody :is(a, button)")?.focus();
+  };
 });
-onClick("[data-subject]", ({ subject }) => chooseAndFocus({ subject }, "#subject button"));
+onClick("[data-open]", ({ dataset }) => chooseAndFocus({ subject: dataset.open }, "#subject button"));
 onClick("#subject button", () => chooseAndFocus({ subject: null }, "[name=group]"));
 onClick("#nothing-matches button", () => chooseAndFocus({ search: null, show: null, subject: null }, "[name=search]"));
 controls.search.addEventListener("input", () => choose({ search: controls.search.value }, TYPING_MS));
@@ -117,14 +120,18 @@ controls.group.addEventListener("change", () => choose({ group: controls.group.c
 find("#controls").addEventListener("submit", (event) => event.preventDefault());
 document.addEventListener("visibilitychange", () => document.hidden || refreshIn(0));
 document.addEventListener("keydown", (event) => {
-  if (event.key === "/" && event.target !== controls.search) {
+  if (event.key === "/" && !event.target.matches("[type=search], dialog *")) {
     event.preventDefault();
     controls.search.focus();
   }
 });
 
-if (query.get("dag_id")) find("h1").textContent = `Waits of ${query.get("dag_id")}`;
+if (dagId) find("h1").textContent = `Waits of ${dagId}`;
 followTheme();
 openLinksOutsideTheFrame();
+onZoneChange(() => refreshIn(0));
+offerActions(() => refreshIn(0));
+setInterval(showAge, 1000);
+readAddress();
 showChoices();
 refresh();

@@ -2,7 +2,7 @@ from airflow import DAG
 
 from airflow_deferral_provider.operators import HttpJobOperator
 
-for name in ("finishes", "cleared", "marked", "moved", "killed"):
+for name in ("finishes", "cleared", "marked", "moved", "woken", "killed"):
     with DAG(name, schedule=None):
         HttpJobOperator(
             task_id="job",

@@ -223,7 +223,7 @@ def test_without_a_live_triggerer_workers_poke_every_minute_until_one_reports(ba
     for step in (run.start, run.resume_without_event):
         assert step().pause.timeout.total_seconds() == pytest.approx(70, abs=5)
     [warning] = logs.warnings
-    assert "No triggerer is running" in warning
+    assert "No triggerer had a recent heartbeat when this task deferred" in warning
     assert "airflow triggerer" in warning
     run.triggerer_alive = True
     run.resume({"version": 1, "status": "recheck", "error": None, "outage_since": None})

@@ -21,22 +21,26 @@ USERS = {
     "no_xcoms": ["DAGs", *TASKS],
     "no_tasks": ["DAGs", "XComs"],
 }
+FAB = {
+    "AIRFLOW__CORE__AUTH_MANAGER": "airflow.providers.fab.auth_manager.fab_auth_manager.FabAuthManager",
+    "AIRFLOW__API__SECRET_KEY": "a-key-for-tests",
+    "AIRFLOW__FAB__AUTH_RATE_LIMITED": "False",
+}
+
+
+def add_user(name, role, password):
+    person = ["-u", name, f"--password={password}", "-f", name, "-l", name, "-e", f"{name}@example.invalid"]
+    return ["users", "create", "-r", role, *person]
 
 
 @pytest.fixture(scope="module")
 def airflow(e2e_postgres):
-    env = {
-        "AIRFLOW__CORE__AUTH_MANAGER": "airflow.providers.fab.auth_manager.fab_auth_manager.FabAuthManager",
-        "AIRFLOW__API__SECRET_KEY": "a-key-for-tests",
-        "AIRFLOW__FAB__AUTH_RATE_LIMITED": "False",
-    }
-    with with_waits(e2e_postgres, env) as airflow:
+    with with_waits(e2e_postgres, FAB) as airflow:
         airflow.cli(["fab-db", "migrate"], ["sync-perm", "--include-dags"])
         for name, resources in USERS.items():
-            person = ["-u", name, "-p", PASSWORD, "-f", name, "-l", name, "-e", f"{name}@example.invalid"]
             airflow.cli(
                 ["roles", "create", name],
                 ["roles", "add-perms", name, "-a", "can_read", "-r", *resources],
-                ["users", "create", "-r", name, *person],
+                add_user(name, name, PASSWORD),
             )
         yield airflow
