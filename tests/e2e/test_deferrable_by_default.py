@@ -134,7 +134,7 @@ def test_adopted_sensors_defer_and_a_helper_finds_their_data(runs, airflow, worl
     wait_for_log(run, "in_house", "The poke logged:", timeout=180)
     assert "Looking for export/2025-03-04" in run.log("in_house").partition("The poke logged:")[2]
     assert helpers_of(airflow, "triggerer")
-    _, report = command(airflow, "--json", "--dag", "adopted")
+    _, report = command(airflow, "waits", "--json", "--dag", "adopted")
     waits = {wait["task_id"]: wait for wait in report["waits"]}
     assert {name: wait["mode"] for name, wait in waits.items()} == dict.fromkeys(names, "deferred")
     assert waits["in_house"]["awaited"] == "ExportSensor, where key is export/2025-03-04"

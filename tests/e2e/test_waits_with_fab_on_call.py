@@ -86,8 +86,8 @@ def test_a_wait_leads_to_its_root(page, tab, runs):
 
 def test_a_root_is_one_line_and_unrelated_tasks_are_not(page, tab):
     page.get_by_label("Group by").check()
-    group = page.locator("tbody tr").filter(has_text="ingest.raw")
-    expect(group).to_contain_text(re.compile("2 waits are blocked by this one.*only 1 of 2 matches"))
+    group = page.locator("tbody tr").filter(has_text="2 waits are blocked")
+    expect(group).to_contain_text(re.compile("2 waits are blocked by this one.*ingest.raw.*only 1 of 2 matches"))
     expect(names_in(page).filter(has_text=re.compile("^(official|unrelated)$"))).to_have_count(2)
     screenshot(tab, "roots")
     group.get_by_role("button", name="2 waits are blocked").click()
@@ -104,8 +104,7 @@ def test_times_are_in_airflows_zone(page, tab, runs):
         )
 
     expect(row_of(page, "raw")).to_contain_text(since("America/New_York"))
-    tab.get_by_role("button", name="User").click()
-    tab.get_by_role("menuitem", name="Timezone").click()
+    tab.get_by_role("button").filter(has_text=re.compile(r"-0[45]:00")).click()
     tab.get_by_role("dialog").get_by_role("combobox").fill("Asia/Tokyo")
     tab.keyboard.press("Enter")
     expect(page.locator("#zone")).to_have_text("Times are in Asia/Tokyo")

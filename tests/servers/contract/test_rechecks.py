@@ -37,7 +37,7 @@ def test_a_trigger_without_the_connection_hands_over_to_workers_and_takes_over_a
     assert seconds_to_recheck(run) == 60
     [warning] = logs.warnings
     assert "isn't defined" in warning
-    assert "Give the triggerer" in warning
+    assert "has the worker's credentials" in warning
 
     async def answer_and_wait_for_the_recheck():
         event = watch(run)
@@ -60,7 +60,7 @@ def test_a_task_succeeds_though_its_trigger_never_gets_an_answer(backend, quick_
     with backend.proxy.failing("refuse"):
         event = run.run_trigger()
     backend.check(run.resume(event).value)
-    assert sum("Give the triggerer" in warning for warning in logs.warnings) == 1
+    assert sum("whether it can reach the source" in warning for warning in logs.warnings) == 1
 
 
 @on(*EACH_KIND)
