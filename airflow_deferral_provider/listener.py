@@ -1,7 +1,7 @@
 """
 The plugin that lets adoption be turned off under waiting tasks. Airflow finds it through an entry point.
 
-Every task loads every plugin, so this imports next to nothing until a sensor has need of it.
+Every task loads every plugin, so this imports next to nothing until a task has need of it.
 """
 
 from __future__ import annotations
@@ -16,13 +16,13 @@ from airflow.plugins_manager import AirflowPlugin
 @hookimpl
 def on_task_instance_running(task_instance: Any) -> None:
     task = getattr(task_instance, "task", None)
-    if not hasattr(task, "poke"):
+    if not (hasattr(task, "poke") or hasattr(task, "deferrable") or hasattr(task, "trigger_dag_id")):
         return
     from airflow_deferral_provider._airflow.sdk import BaseSensorOperator, conf
     from airflow_deferral_provider._airflow.sensors import resume_method
 
     is_on = conf.get("deferral", "adopt_sensors", fallback=None) or hasattr(task, "_deferral_resume")
-    if isinstance(task, BaseSensorOperator) and (is_on or resume_method(task_instance)):
+    if resume_method(task_instance) or (is_on and isinstance(task, BaseSensorOperator)):
         from airflow_deferral_provider._adoption import starting
 
         starting.before_it_runs(task_instance)

@@ -1,5 +1,5 @@
 """
-The cluster policy behind ``[deferral] adopt_sensors``, which Airflow finds through an entry point.
+The cluster policy behind the ``[deferral] adopt_*`` options, which Airflow finds through an entry point.
 
 Every Airflow process imports this while it starts, so it imports next to nothing.
 """
@@ -13,11 +13,10 @@ from airflow.policies import hookimpl
 
 @hookimpl(trylast=True)  # the deployment's own policies see the class that the DAG's author chose
 def task_policy(task: Any) -> None:
-    if not hasattr(getattr(task, "operator_class", type(task)), "poke"):
-        return
     from airflow_deferral_provider._airflow.sdk import conf
 
-    if conf.get("deferral", "adopt_sensors", fallback=None):
+    is_a_sensor = hasattr(getattr(task, "operator_class", type(task)), "poke")
+    if conf.get("deferral", "adopt_sensors" if is_a_sensor else "adopt_operators", fallback=None):
         from airflow_deferral_provider._adoption.policy import adopt_if_chosen
 
         adopt_if_chosen(task)

@@ -119,15 +119,23 @@ config:
         type: string
         example: "*, !my_company.sensors.*"
         default: ""
+      adopt_operators:
+        description: >
+          Operators that wait for a job and are to use their official deferral where that is safe, as patterns
+          like those of adopt_sensors. A class's full path says that the start of its execute() may be repeated.
+        version_added: 0.3.0
+        type: string
+        example: "*, acme.operators.SparkJob"
+        default: ""
       adopt_dags:
-        description: The DAGs to which adopt_sensors applies, as patterns of their ids.
+        description: The DAGs to which adoption applies, as patterns of their ids.
         version_added: 0.2.0
         type: string
         example: "sales_*"
         default: "*"
       adopt_pools:
         description: >
-          Pools whose sensors may be adopted, as patterns of their names. Sensors in any other pool but the
+          Pools whose tasks may be adopted, as patterns of their names. Tasks in any other pool but the
           default one stay as they are, because a deferred task gives up its slot.
         version_added: 0.3.0
         type: string

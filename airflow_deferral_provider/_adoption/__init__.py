@@ -1,1 +1,1 @@
-"""What a task is and how it will wait, and how a sensor that is not ours is made to defer."""
+"""What a task is and how it will wait, and how a task that is not ours is made to defer."""

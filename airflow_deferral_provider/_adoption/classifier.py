@@ -1,4 +1,4 @@
-"""What a task is, and how it will wait. Sensors go by this when they run, and so does ``audit``."""
+"""What a task is, and how it will wait. Tasks go by this when they run, and so does ``audit``."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ from airflow_deferral_provider._adoption.classes import (
 )
 from airflow_deferral_provider._adoption.declarations import NOT_CHOSEN, why_adoption_leaves
 from airflow_deferral_provider._adoption.execute import class_with_code_before_the_wait
+from airflow_deferral_provider._adoption.jobs import rules as job_rules
+from airflow_deferral_provider._adoption.jobs.classes import JobClass
 from airflow_deferral_provider._airflow import official, private, sensors
 from airflow_deferral_provider._airflow.operators import (
     code_of,
@@ -51,6 +53,8 @@ class Verdict(NamedTuple):
 def classify(task: Any) -> Verdict:
     """Without running it."""
     code = code_of(task.__class__)
+    if job := JobClass.of(task.__class__):
+        return _of_a_job_operator(task, job)
     if is_ours(task):
         verdict = of_ours(task)
     elif is_adopted(task) and (not deferrable_argument(task) or gives_up_its_trigger(task)):
@@ -68,6 +72,17 @@ def classify(task: Any) -> Verdict:
         if verdict.mode != "deferred"
         else verdict
     )
+
+
+def _of_a_job_operator(task: Any, job: JobClass) -> Verdict:
+    as_it_is = Verdict(
+        "deferred" if deferrable_argument(task) else "poke", _why_its_own_trigger_is_not_used(task)
+    )
+    cls = task.__class__
+    if not ((job_rules.is_wrapped(cls) or job_rules.is_chosen(task, cls)) and job_rules.concerns(task)):
+        return as_it_is
+    stay = job_rules.why_it_stays(task, job)
+    return as_it_is._replace(stay=stay) if stay else Verdict("deferred", None, is_adopted=True)
 
 
 def has_a_stand_in(task: Any) -> bool:

@@ -32,30 +32,44 @@ def why_adoption_leaves(task: Any, cls: type) -> Stay | None:
 
 
 def what_the_author_declared(task: Any, by_hand: str = _BY_HAND) -> Stay | None:
-    if given_argument(task, "deferrable") is False:
-        return Stay("it has deferrable=False", "Remove that argument.")
-    if task.pool not in (None, "default_pool") and not options.choose_pool(task.pool):
-        cure = f"If it is there only to contain sensors, add {task.pool} to [deferral] adopt_pools."
-        return Stay(f"it is in the pool {task.pool}, whose slot a deferred task gives up", cure)
-    if task.queue not in (None, conf.get("operators", "default_queue")) and not options.choose_queue(
-        task.queue
-    ):
-        cure = f"If any machine can run its poke, add {task.queue} to [deferral] adopt_queues."
-        return Stay(f"it has the queue {task.queue}, so its machine may matter", cure)
-    for limit in ("max_active_tis_per_dag", "max_active_tis_per_dagrun"):
-        if getattr(task, limit, None) is not None:
-            reason = f"it has {limit}, which counts a deferred task otherwise"
-            return Stay(reason, f"Remove that limit, or {by_hand}.")
-    for place in ("executor_config", "executor"):
-        if getattr(task, place, None):
-            return Stay(f"it has an {place}, so its machine may matter", f"If it does not, {by_hand}.")
-    if user := impersonated_user(task):
-        return Stay(
-            f"it runs as the user {user}, which a helper cannot", "Remove run_as_user, if it need not."
-        )
+    """Of a sensor."""
+    if stay := why_its_slot_matters(task, by_hand) or limit_on_instances(task, by_hand):
+        return stay
     timeout = vars(task).get("timeout", given_argument(task, "timeout"))
     if isinstance(timeout, int | float) and timeout < SHORTEST_TIMEOUT:
         return Stay(
             "its timeout is under a minute, so deferring would gain nothing", f"If it would, {by_hand}."
         )
+    return None
+
+
+def why_its_slot_matters(task: Any, by_hand: str = _BY_HAND) -> Stay | None:
+    if given_argument(task, "deferrable") is False:
+        return Stay("it has deferrable=False", "Remove that argument.")
+    if task.pool not in (None, "default_pool") and not options.choose_pool(task.pool):
+        cure = (
+            f"If the pool only contains waits, or includes deferred tasks, add {task.pool} "
+            "to [deferral] adopt_pools."
+        )
+        return Stay(f"it is in the pool {task.pool}, whose slot a deferred task gives up", cure)
+    if task.queue not in (None, conf.get("operators", "default_queue")) and not options.choose_queue(
+        task.queue
+    ):
+        cure = f"If any machine can do its waiting, add {task.queue} to [deferral] adopt_queues."
+        return Stay(f"it has the queue {task.queue}, so its machine may matter", cure)
+    for place in ("executor_config", "executor"):
+        if getattr(task, place, None):
+            return Stay(f"it has an {place}, so its machine may matter", f"If it does not, {by_hand}.")
+    if user := impersonated_user(task):
+        return Stay(
+            f"it runs as the user {user}, which the triggerer cannot", "Remove run_as_user, if it need not."
+        )
+    return None
+
+
+def limit_on_instances(task: Any, by_hand: str = _BY_HAND) -> Stay | None:
+    for limit in ("max_active_tis_per_dag", "max_active_tis_per_dagrun"):
+        if getattr(task, limit, None) is not None:
+            reason = f"it has {limit}, which counts a deferred task otherwise"
+            return Stay(reason, f"Remove that limit, or {by_hand}.")
     return None

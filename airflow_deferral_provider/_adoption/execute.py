@@ -1,4 +1,4 @@
-"""Reads a sensor's ``execute()``, to tell whether it would matter if that ran again from the top."""
+"""Reads what an ``execute()`` does before, around and after the call of its base class's."""
 
 from __future__ import annotations
 
@@ -23,15 +23,64 @@ def class_with_code_before_the_wait(cls: type) -> type | None:
     return None
 
 
-def _is_harmless(method: Any) -> bool:
+def only_calls_its_base(method: Any) -> bool:
+    return _is_harmless(method) and not goes_on(method)
+
+
+def goes_on(method: Any) -> bool:
+    """Whether it does more after the call than to log, and to return the result as it is."""
+    function = _parsed(method)
+    return function is None or block_goes_on(function.body, [])
+
+
+def why_the_call_cannot_be_left(method: Any) -> str | None:
+    """A deferral leaves the method at that call, as an exception. The reason goes on from its name."""
+    if (function := _parsed(method)) is None:
+        return "has no source that can be read"
+    if _has_a_decorator(function):
+        return "has a decorator, whose clean-up may run at the deferral"
+    calls = list(filter(is_base_call, ast.walk(function)))
+    if not calls or not all(ast.unparse(call).startswith("super(") for call in calls):
+        return "does not itself call super().execute()"
+    for node in ast.walk(function):
+        if node is not function and (obstacle := _obstacle_around_the_call(node)):
+            return f"calls super().execute() inside {obstacle}"
+    return None
+
+
+def _obstacle_around_the_call(node: ast.AST) -> str | None:
+    match node:
+        case ast.With() if _waits(node):
+            return "a `with`, which would end at the deferral"
+        case ast.Try(finalbody=[_, *_]) if _waits(node):
+            return "a `try` whose `finally` would run at the deferral"
+        case ast.Try(body=body) if any(map(_waits, body)) and any(map(_catches_a_deferral, node.handlers)):
+            return "a `try` whose `except` would catch the deferral"
+        case ast.FunctionDef() | ast.Lambda() if _waits(node):
+            return "another function, whose caller may clean up at the deferral"
+    return None
+
+
+def _catches_a_deferral(handler: ast.ExceptHandler) -> bool:
+    caught = ast.unparse(handler.type) if handler.type else "BaseException"
+    return "BaseException" in caught or "TaskDeferred" in caught
+
+
+def _parsed(method: Any) -> ast.FunctionDef | None:
     try:
         [function] = ast.parse(textwrap.dedent(inspect.getsource(method))).body
     except (OSError, TypeError, SyntaxError, ValueError):
-        return False
-    if not isinstance(function, ast.FunctionDef):
-        return False
-    has_a_decorator = any(not ast.unparse(each).endswith("override") for each in function.decorator_list)
-    return not has_a_decorator and _only_waits(function.body)
+        return None
+    return function if isinstance(function, ast.FunctionDef) else None
+
+
+def _has_a_decorator(function: ast.FunctionDef) -> bool:
+    return any(not ast.unparse(each).endswith("override") for each in function.decorator_list)
+
+
+def _is_harmless(method: Any) -> bool:
+    function = _parsed(method)
+    return function is not None and not _has_a_decorator(function) and _only_waits(function.body)
 
 
 def _only_waits(block: list[ast.stmt]) -> bool:
@@ -98,6 +147,37 @@ def _does_nothing(statement: ast.stmt) -> bool:
 
 def _is_pure(node: ast.AST) -> bool:
     return all(ast.unparse(each.func) in _PURE for each in ast.walk(node) if isinstance(each, ast.Call))
+
+
+def block_goes_on(block: list[ast.stmt], later: list[ast.stmt]) -> bool:
+    """``later`` is what runs after the block."""
+    for position, statement in enumerate(block):
+        if not any(map(is_base_call, ast.walk(statement))):
+            continue
+        rest = [*block[position + 1 :], *later]
+        if isinstance(statement, ast.If):
+            tests_result = any(map(is_base_call, ast.walk(statement.test)))
+            if tests_result or block_goes_on(statement.body, rest) or block_goes_on(statement.orelse, rest):
+                return True
+        elif not isinstance(statement, ast.Return | ast.Expr | ast.Assign | ast.AnnAssign):
+            return True  # a try, a with or a loop
+        elif not is_base_call(statement.value) or (
+            not isinstance(statement, ast.Return) and _does_something(rest, statement)
+        ):
+            return True
+    return False
+
+
+def _does_something(rest: list[ast.stmt], call: ast.stmt) -> bool:
+    """Other than to log, and to return the result as it is."""
+    targets = getattr(call, "targets", None) or filter(None, [getattr(call, "target", None)])
+    results = {"None", *map(ast.unparse, targets)}
+    for statement in rest:
+        if isinstance(statement, ast.Return):
+            return statement.value is not None and ast.unparse(statement.value) not in results
+        if not ast.unparse(statement).startswith(_LOGGING):
+            return True
+    return False
 
 
 def _waits(node: ast.AST) -> bool:

@@ -7,22 +7,29 @@ from fnmatch import fnmatchcase
 
 from airflow_deferral_provider._airflow.sdk import conf
 
-
-def are_set() -> bool:
-    return bool(_patterns("adopt_sensors"))
+SENSORS, OPERATORS = "adopt_sensors", "adopt_operators"
 
 
-def match_class(path: str) -> bool:
-    return _matches(path, _patterns("adopt_sensors"))
+def are_set(option: str = SENSORS) -> bool:
+    return bool(_patterns(option))
 
 
-def name_class(path: str) -> bool:
+def match_class(path: str, option: str = SENSORS) -> bool:
+    return _matches(path, _patterns(option))
+
+
+def name_class(path: str, option: str = SENSORS) -> bool:
     """In full, which says that it may run on any machine, and that its ``execute()`` may be repeated."""
-    return path in _patterns("adopt_sensors")
+    return path in _patterns(option)
 
 
 def choose_pool(pool: str) -> bool:
     return _matches(pool, _patterns("adopt_pools"))
+
+
+def name_pool(pool: str) -> bool:
+    """In full. For jobs, that says that the pool counts deferred tasks, which a worker cannot look up."""
+    return pool in _patterns("adopt_pools")
 
 
 def choose_queue(queue: str) -> bool:

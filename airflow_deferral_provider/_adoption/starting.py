@@ -1,4 +1,4 @@
-"""What adoption does on a worker as a sensor starts that is not going to defer."""
+"""What adoption does on a worker as a task starts that the policy has not adopted."""
 
 from __future__ import annotations
 
@@ -7,10 +7,14 @@ from typing import Any
 
 from airflow_deferral_provider._adoption import classifier
 from airflow_deferral_provider._adoption.adopted import RESUME_METHOD
+from airflow_deferral_provider._adoption.jobs import record as job_record
+from airflow_deferral_provider._adoption.jobs.adopted import AdoptedJob
+from airflow_deferral_provider._adoption.jobs.classes import JobClass
 from airflow_deferral_provider._adoption.subclasses import deferring_subclass
 from airflow_deferral_provider._adoption.words import describe
 from airflow_deferral_provider._airflow.class_names import waits_for_a_time
 from airflow_deferral_provider._airflow.operators import code_of
+from airflow_deferral_provider._airflow.sdk import BaseSensorOperator
 from airflow_deferral_provider._airflow.sensors import resume_method, skip_hooks
 from airflow_deferral_provider._airflow.worker import first_poke_time
 from airflow_deferral_provider._checks.settings import Settings
@@ -27,16 +31,24 @@ def before_it_runs(ti: Any) -> None:
         else:
             _say_why_it_stays(ti)
     except Exception as error:  # on Airflow 2, a listener's error would fail the task
-        ti.task.log.warning("Could not tell how this sensor is to wait: %r", error)
+        ti.task.log.warning("Could not tell how this task is to wait: %r", error)
 
 
 def _take_back_if_it_was_adopted(ti: Any, method: str) -> None:
     """It may have deferred before an option, a rule or its DAG file changed, and must resume all the same."""
     task = ti.task
-    if not isinstance(task, ManagedSensor) and (method == RESUME_METHOD or memory.load(ti)):
+    if not isinstance(task, BaseSensorOperator):
+        if JobClass.of(type(task)) and not isinstance(task, AdoptedJob) and _has_an_adopted_job(ti, method):
+            task.__class__ = deferring_subclass(type(task), by_hand=False)
+            task.deferral_run(ti.get_template_context())
+    elif not isinstance(task, ManagedSensor) and (method == RESUME_METHOD or memory.load(ti)):
         task.__class__ = deferring_subclass(type(task), by_hand=False)
         if (state := memory.load(ti)) and state.pins_of_changes is not None and not task.reschedule:
             skip_hooks(task)
+
+
+def _has_an_adopted_job(ti: Any, method: str) -> bool:
+    return method == job_record.RESUME_METHOD or job_record.load(ti) is not None
 
 
 def _say_why_it_stays(ti: Any) -> None:

@@ -1,4 +1,4 @@
-"""Puts ``Adopted`` among the bases of a sensor's class."""
+"""Puts ``Adopted`` among the bases of a sensor's class, and ``AdoptedJob`` among those of an operator's."""
 
 from __future__ import annotations
 
@@ -7,13 +7,15 @@ import types
 from typing import Any, SupportsIndex
 
 from airflow_deferral_provider._adoption.adopted import Adopted
+from airflow_deferral_provider._adoption.jobs.adopted import AdoptedJob
+from airflow_deferral_provider._adoption.jobs.classes import JobClass
 from airflow_deferral_provider._airflow.sdk import BaseSensorOperator
 from airflow_deferral_provider._worker.sensor import ManagedSensor
 
 
 def deferring_subclass(original: type, by_hand: bool = True) -> type:
     """A subclass that defers, under the same name. Unless it is made by hand, the options decide."""
-    if issubclass(original, Adopted):
+    if issubclass(original, Adopted | AdoptedJob):
         return original
     if original is BaseSensorOperator:
         return Adopted
@@ -32,9 +34,15 @@ def deferring_subclass(original: type, by_hand: bool = True) -> type:
     body["_is_wrapped_by_hand"] = by_hand
     if not by_hand:  # the policy changes nothing that Airflow stores
         body["template_fields"] = original.template_fields  # type: ignore[attr-defined]
-    bases = (original,) if issubclass(original, ManagedSensor) else (original, Adopted)
+    bases = _bases_around(original)
     subclass = types.new_class(original.__name__, bases, exec_body=lambda namespace: namespace.update(body))
     return subclass
+
+
+def _bases_around(original: type) -> tuple[type, ...]:
+    if job := JobClass.of(original):
+        return (original, AdoptedJob, job.official) if job.own else (AdoptedJob, original)
+    return (original,) if issubclass(original, ManagedSensor) else (original, Adopted)
 
 
 def _blank_instance(original: type, by_hand: bool = True) -> Any:
@@ -48,12 +56,28 @@ def is_being_defined(cls: type) -> bool:
     return cls.__qualname__.partition(".")[0] not in vars(module)
 
 
-def adopt_in_place(cls: type) -> None:
+def adopt_in_place(cls: type) -> type:
+    """Returns the class itself, unless it is the very one that starts a job, and so cannot get a base."""
     if issubclass(cls, ManagedSensor):
         cls._defers_by_default = True
+    elif job := JobClass.of(cls):
+        if not job.own:
+            return deferring_subclass(cls)
+        if not issubclass(cls, AdoptedJob):
+            cls.__bases__ = (
+                *(each for each in cls.__bases__ if each in job.own),
+                AdoptedJob,
+                *_from(job, cls),
+            )
     else:
         bases = list(cls.__bases__)
         last = max(index for index, base in enumerate(bases) if issubclass(base, BaseSensorOperator))
         bases.insert(last if bases[last] is BaseSensorOperator else last + 1, Adopted)
         cls.__bases__ = tuple(bases)
         cls._template_the_clock_times()  # type: ignore[attr-defined]
+    return cls
+
+
+def _from(job: JobClass, cls: type) -> list[type]:
+    """The official class, and the bases that come after it."""
+    return list(dict.fromkeys([job.official, *(each for each in cls.__bases__ if each not in job.own)]))

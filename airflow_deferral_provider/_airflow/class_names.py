@@ -10,6 +10,15 @@ _OF_A_TIME = {
     "WaitSensor",
     "DayOfWeekSensor",
 }
+#: Official operators that wait for a job and can defer.
+_OF_A_JOB = re.compile(
+    r"(Athena|Batch|BigQueryInsertJob|DataprocSubmitJob|DbtCloudRunJob|EcsRunTask|EmrAddSteps|GlueJob"
+    r"|TriggerDagRun|\w+Pod)Operator"
+)
+
+
+def is_named_like_a_job_operator(class_name: str) -> bool:
+    return bool(_OF_A_JOB.fullmatch(class_name))
 
 
 def is_named_like_a_sensor(class_name: str) -> bool:

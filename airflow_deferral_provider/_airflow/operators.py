@@ -23,6 +23,11 @@ def deferrable_argument(operator: Any) -> bool | None:
     return bool(operator._defer) if "_defer" in vars(operator) else None
 
 
+def deferrable_attribute(operator: Any) -> str:
+    """For an operator that takes the argument."""
+    return "deferrable" if hasattr(operator, "deferrable") else "_defer"
+
+
 def why_it_declines_to_defer(operator: Any) -> str | None:
     """The official ``SqlSensor`` says so itself."""
     reason: str | None = getattr(operator, "_reason_not_to_defer", lambda: None)()
@@ -95,6 +100,10 @@ def code_of(cls: type) -> Code:
             if owner not in base.__mro__
         )
     )
+
+
+def methods_of(cls: type) -> Methods:
+    return Methods(_names_used(cls), "execute" in vars(cls))
 
 
 def _names_used(cls: type) -> frozenset[str]:

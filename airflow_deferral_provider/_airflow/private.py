@@ -54,9 +54,10 @@ NEEDS = {
                     f"{_RUNTIME}.task_runner:RuntimeTaskInstance._ti_context_from_server",
                 ),
             ),
-            *_of(_OPERATOR, "_do_render_template_fields", "_pre_execute_hook", "_BaseOperator__init_kwargs"),
+            *_of(_OPERATOR, "_do_render_template_fields", "_pre_execute_hook", "_post_execute_hook"),
+            f"{_OPERATOR}._BaseOperator__init_kwargs",
         ),
-        "Adopted sensors wait in their own mode.",
+        "Adopted tasks wait as they did before.",
     ),
     "helpers": Need(
         _by_version(

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import pkgutil
+import subprocess
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
@@ -100,3 +103,19 @@ def call_execute(task: Any, context: Any) -> Any:
         return task.execute(context=context)
     finally:
         ExecutorSafeguard.tracker.reset(before)
+
+
+def have_this_run_reported_promptly() -> None:
+    """
+    Keeps a job that ends at once from failing its task, on Airflow 3.
+
+    If a task's output closes before its process can be reaped, its supervisor sleeps for five seconds. The
+    executor then reports this run so late that the scheduler takes it for the resume, and fails the task.
+    This child holds the output open until just after this process has gone, which wakes the supervisor.
+    """
+    if IS_AIRFLOW_2:
+        return
+    closes_with_this_process, _ = os.pipe()
+    with suppress(OSError):
+        subprocess.Popen(["/bin/sh", "-c", "read _; sleep 0.2"], stdin=closes_with_this_process)
+    os.close(closes_with_this_process)

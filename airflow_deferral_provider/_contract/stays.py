@@ -43,7 +43,7 @@ def made_once(what: str) -> Stay:
 
 
 def other_key(what: str) -> Stay:
-    reason = f"This machine cannot decrypt the value that an earlier poke has given {what}"
+    reason = f"This machine cannot decrypt the value that an earlier run has given {what}"
     return Stay(reason, "Give all workers and triggerers the same [core] fernet_key.")
 
 

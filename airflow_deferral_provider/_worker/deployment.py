@@ -26,6 +26,9 @@ class Deployment:
     def triggerer_may_be_alive(self) -> bool:
         return worker.triggerer_may_be_alive()
 
+    def have_this_run_reported_promptly(self) -> None:
+        worker.have_this_run_reported_promptly()
+
     def write_status(self, ti: Any, record: Status, task: Logged) -> None:
         store.write(ti, store.STATUS_KEY, record, task)
 

@@ -137,6 +137,11 @@ COMMANDS = {
                 "metavar": "PATTERN",
                 "help": "also count this class name, or DAG.TASK, as a sensor; takes * and may be repeated",
             },
+            "--job": {
+                "action": "append",
+                "metavar": "PATTERN",
+                "help": "the same, for an operator that waits for a job",
+            },
             "--timeout": {
                 "type": float,
                 "default": 60.0,

@@ -1,4 +1,4 @@
-"""Makes any sensor defer, as it is."""
+"""Makes any sensor or job operator defer, as it is."""
 
 from __future__ import annotations
 
@@ -13,29 +13,37 @@ S = TypeVar("S", bound=type)
 
 def deferrable(sensor_class: S) -> S:
     """
-    The same sensor, but it waits in the triggerer, and takes ``timeout_at``, ``late_at`` and their like.
+    The same sensor or job operator, but it waits in the triggerer.
 
-    Call it on any sensor's class, or use it as a class decorator. That says that whatever its ``execute()``
-    does first is safe to repeat, and that its ``poke()`` may run on any machine.
+    Call it on the class, or use it as a class decorator. That says that whatever its ``execute()`` does first
+    is safe to repeat, and that its ``poke()`` may run on any machine. A sensor then also takes
+    ``timeout_at``, ``late_at`` and their like.
     """
-    from airflow_deferral_provider._adoption.classes import SensorClass
     from airflow_deferral_provider._adoption.subclasses import (
         adopt_in_place,
         deferring_subclass,
         is_being_defined,
     )
 
-    if not (isinstance(sensor_class, type) and issubclass(sensor_class, BaseSensorOperator)):
-        raise TypeError(
-            "deferrable() takes a sensor's class, as in deferrable(MySensor)(task_id=...), "
-            f"not {sensor_class!r}. For a function, use @task.deferrable_sensor."
-        )
-    if reason := SensorClass.of(sensor_class).why_it_must_not_defer:
+    if reason := _why_it_must_not_defer(sensor_class):
         raise ValueError(f"{sensor_class.__name__} cannot be made deferrable: {reason}.")
-    if is_being_defined(sensor_class):
-        adopt_in_place(sensor_class)
-        return sensor_class
-    return deferring_subclass(sensor_class)  # type: ignore[return-value]
+    wrap = adopt_in_place if is_being_defined(sensor_class) else deferring_subclass
+    return wrap(sensor_class)  # type: ignore[return-value]
+
+
+def _why_it_must_not_defer(cls: object) -> str | None:
+    from airflow_deferral_provider._adoption.classes import SensorClass
+    from airflow_deferral_provider._adoption.jobs.classes import JobClass
+
+    if isinstance(cls, type) and issubclass(cls, BaseSensorOperator):
+        return SensorClass.of(cls).why_it_must_not_defer
+    if isinstance(cls, type) and (job := JobClass.of(cls)):
+        stay = job.why_it_must_not_defer
+        return stay and f"{stay.reason}. {stay.cure.removesuffix('.')}"
+    raise TypeError(
+        "deferrable() takes a sensor's class, as in deferrable(MySensor)(task_id=...), or that of an "
+        f"operator with a deferrable argument, not {cls!r}. For a function, use @task.deferrable_sensor."
+    )
 
 
 def deferrable_sensor(python_callable: Callable[..., Any] | None = None, **kwargs: Any) -> Any:

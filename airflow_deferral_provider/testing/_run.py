@@ -246,6 +246,9 @@ class _InThisProcess(Deployment):
     def triggerer_may_be_alive(self) -> bool:
         return self._run.triggerer_alive
 
+    def have_this_run_reported_promptly(self) -> None:
+        """No executor is there to report it."""
+
     def write_status(self, ti: Any, record: status.Status, task: Logged) -> None:
         self._run.status = stored("the status", status.dump(record))
 

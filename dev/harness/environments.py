@@ -27,16 +27,20 @@ PYTHONS = {
     "databases": "3.11",
     "fab": "3.11",
     "providers": "3.11",
+    "kubernetes": "3.11",
+    "kubernetes-2.11": "3.11",
 }
 # The newest of everything. It also holds the linters and moto.
 LATEST = "3.3"
 OLDEST = "2.11"
-# The latest Airflow with large providers, each for the test modules whose paths begin so.
+# Airflow with large providers, each for the test modules whose paths begin so.
 SPECIAL = {
     "stores": "tests/servers/backends/test_object_stores.py",
     "databases": "tests/servers/backends/test_warehouses.py",
     "fab": "tests/e2e/test_waits_with_fab",
-    "providers": "tests/adoption/test_official_sensors.py",
+    "providers": "tests/adoption/test_official_",
+    "kubernetes": "tests/e2e/test_pods.py",
+    "kubernetes-2.11": "tests/e2e/test_pods.py",
 }
 VERSIONS = [name for name in PYTHONS if name not in SPECIAL]
 

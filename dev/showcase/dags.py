@@ -8,6 +8,12 @@ from airflow_deferral_provider.sensors import FileSensor, RedisKeySensor
 with DAG("optional_file"):
     FileSensor(task_id="never_comes", filepath="extra.csv", timeout=25, soft_fail=True, deferrable=True)
 
+# The job that the DAG unaware starts.
+with DAG("training"):
+    RedisKeySensor(
+        task_id="train", redis_conn_id="redis_default", key="trained", poke_interval=2, deferrable=True
+    )
+
 
 with DAG("ingest"):
 

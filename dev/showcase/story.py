@@ -93,6 +93,7 @@ class Demo:
                 "AIRFLOW__SCHEDULER__USE_JOB_SCHEDULE": "False",
                 "AIRFLOW__DEFERRAL__MAX_OUTAGE": "7200",
                 "AIRFLOW__DEFERRAL__ADOPT_SENSORS": "*",
+                "AIRFLOW__DEFERRAL__ADOPT_OPERATORS": "*",
                 "AIRFLOW__DEFERRAL__ADOPT_DAGS": "unaware",
                 "AIRFLOW_VAR_LANDING_FOLDER": str(self.files),
             },
@@ -102,7 +103,7 @@ class Demo:
         self.board = Board(self.airflow)
 
     def every_sensor(self) -> None:
-        say("[bold]1. The examples, a DAG that adopt_sensors makes defer, and a file that never comes")
+        say("[bold]1. The examples, an adopted sensor, an adopted job, and a file that never comes")
         six = self.go_on_at_six()
         # Backdated, so that "a minute later" comes sooner.
         date = datetime.now(UTC) - timedelta(seconds=15)
@@ -111,6 +112,8 @@ class Demo:
             self.board.add(runs[dag_id], task_id, DEFERS)
         self.board.add(runs["wait_for_s3"], "load", RUNS, label="wait_for_s3.load")
         self.board.add(runs["optional_file"], "never_comes", SKIPS)
+        self.board.add(runs["unaware"], "job", DEFERS, label="unaware.job (adopted)")
+        runs["unaware"].wait("deferred", "job")
 
         for dag_id, task_id in (EXAMPLES | {"optional_file": "never_comes"}).items():
             runs[dag_id].wait("deferred", task_id)
@@ -148,7 +151,7 @@ class Demo:
         self.postgres.execute(
             "INSERT INTO ops.load_audit VALUES ('shop.orders', %s, 'success', now())", [day]
         )
-        self.redis.set(f"model:{day}", "v42")
+        self.redis.mset({f"model:{day}": "v42", "trained": "yes"})
         (self.files / "invoices" / day).mkdir(parents=True)
         (self.files / "invoices" / day / "0001.pdf").touch()
         (self.files / f"{day}.done").touch()

@@ -1,6 +1,7 @@
-"""An Airflow DAG that knows nothing of this package. The demo's `adopt_sensors` makes it defer."""
+"""An Airflow DAG that knows nothing of this package. Adoption makes its sensor and its job defer."""
 
 from airflow.providers.redis.hooks.redis import RedisHook
+from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOperator
 from airflow.sdk import DAG, task
 
 with DAG("unaware"):
@@ -10,3 +11,5 @@ with DAG("unaware"):
         return bool(RedisHook().get_conn().exists(f"model:{ds}"))
 
     model_published()
+
+    TriggerDagRunOperator(task_id="job", trigger_dag_id="training", wait_for_completion=True, poke_interval=2)

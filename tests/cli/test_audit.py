@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 from airflow import settings
 
+from airflow_deferral_provider._adoption.antichain import heaviest
 from airflow_deferral_provider.cli import main
-from airflow_deferral_provider.cli._audit.antichain import heaviest
 from tests.versions import AIRFLOW, STANDARD
 
 HEADER = f"""\
@@ -544,10 +544,55 @@ ECS = "Checked(task_id='t', task_definition='a', cluster='b', overrides={{}}, de
 )
 def test_code_after_the_bases_execute_is_wrong_when_deferred(found, body, loses_code):
     subclass = SUBCLASS.format(body.replace("\n", "\n        ").replace("    \b", ""))
-    [advice] = found(subclass + dag(ECS.format(False)))
-    assert (advice["cure"] == "Pass deferrable=True.") is not loses_code
+    assert [each["rule"] for each in found(subclass + dag(ECS.format(False)))] == ["could-defer"]
     rules = [(each["rule"], each["level"]) for each in found(subclass + dag(ECS.format(True)))]
     assert rules == [("wrong-when-deferred", "error")] * loses_code
+
+
+STEPS = """
+from airflow.providers.amazon.aws.operators.emr import EmrAddStepsOperator
+class Checked(EmrAddStepsOperator):
+    def execute(self, context):
+        return len(super().execute(context))
+STEP = dict(job_flow_id="j-1", wait_for_completion=True, steps=[{}])
+""" + dag("""
+EmrAddStepsOperator(task_id="plain", **STEP)
+Checked(task_id="checked", **STEP)
+Checked(task_id="asks", deferrable=True, **STEP)
+EmrAddStepsOperator.partial(task_id="mapped", **STEP).expand(aws_conn_id=["a", "b"])
+""")
+
+
+def test_each_job_operator_is_adopted_or_has_its_reason_and_cure(found, configure):
+    def report(option):
+        configure(adopt_operators=option)
+        return {each["task"]: f"{each['rule']}: {each['message']} {each['cure']}" for each in found(STEPS)}
+
+    off, on, named = report(""), report("*"), report("*, dag.Checked")
+    assert "operators.emr.EmrAddStepsOperator to [deferral] adopt_operators" in off["plain"]
+    assert "Adoption would leave it, because it is mapped" in off["mapped"]
+    assert "It is not adopted, because it is mapped" in on["mapped"]
+    assert on["plain"].startswith("adopted: ")
+    for name, rule in (("checked", "could-defer"), ("asks", "wrong-when-deferred")):
+        assert re.match(rf"{rule}: .* add dag.Checked to \[deferral\] adopt_operators", on[name])
+        assert named[name].startswith("adopted: ")
+
+
+@pytest.mark.parametrize(
+    ("body", "polls"),
+    [
+        ("while not ready():\n    time.sleep(5)", True),
+        ("from time import sleep\nfor _ in range(9):\n    if ready(): return\n    sleep(5)", True),
+        ("for item in items():\n    time.sleep(1)", False),
+        ("while True:\n    try: return ready()\n    except OSError: time.sleep(1)", False),
+        ("time.sleep(5)", False),
+    ],
+)
+def test_a_function_that_polls_is_pointed_to_a_sensor(found, body, polls):
+    findings = found(dag(f"@task\ndef wait():\n{textwrap.indent(body, '    ')}\nwait()"))
+    assert [(each["rule"], "HttpJobOperator" in each["cure"]) for each in findings] == [
+        ("sleep-loop", True)
+    ] * polls
 
 
 def test_a_time_on_the_clock_counts_as_a_timeout(found):

@@ -113,6 +113,18 @@ def figures(task):
     return pytest.approx((task["waiting_hours"], task["estimated_hours"], task["give_back_hours"]))
 
 
+def test_job_operators_are_counted_beside_sensors(server):
+    server.add(row("poke", 1, 2), running=[1])
+    server.add(row("pod", 1, 4, operator="KubernetesPodOperator"), running=[1])
+    server.add(row("spark", 1, 3, operator="SparkJob"), running=[1])
+    assert [task["task_id"] for task in server.report()["jobs"]["by_task"]] == ["pod"]
+    report = server.report("--job", "Spark*", "--job", "Typo")
+    assert figures(report["jobs"]["total"]) == (5, 0, 5 - 4 * ASSUMED)
+    assert figures(report["total"]) == (1, 0, 1 - 2 * ASSUMED)
+    assert report["notes"] == ["--job Typo matches no task in this period."]
+    assert "Job operators held 3.00 slot-hours" in server.burn()[1]
+
+
 def test_events_give_the_true_slot_time_of_each_mode(server):
     server.add(row("poke", 1, 5), running=[1])
     server.add(row("reschedule", 4, 4.1), running=[1, 2, 3, 4], up_for_reschedule=[1.1, 2.1, 3.1])

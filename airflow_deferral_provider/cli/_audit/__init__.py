@@ -29,6 +29,7 @@ def run(arguments: argparse.Namespace, progress: Progress) -> Report:
         clock,
         deadlock,
         external,
+        jobs,
         load,
         output,
         slots,
@@ -44,8 +45,8 @@ def run(arguments: argparse.Namespace, progress: Progress) -> Report:
         tasks, unjudged = waiting_tasks(folder)
         ignored = {task: ignores.rules_for(task) for task in tasks}
         sensors = [task for task in tasks if task.is_sensor]
-        findings = [finding for task in tasks for finding in slots.check(task)]
-        for check in (waits.check, sql.check, clock.check):
+        findings = [finding for task in tasks for finding in jobs.check(task)]
+        for check in (slots.check, waits.check, sql.check, clock.check):
             findings += [finding for task in sensors for finding in check(task)]
         findings += [finding for task in tasks for finding in wrong_deferral.check(task, folder)]
         findings += external.check(sensors, folder, unjudged)

@@ -6,9 +6,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from airflow_deferral_provider._adoption import antichain
 from airflow_deferral_provider._adoption.classifier import is_ours
 from airflow_deferral_provider._airflow.sdk import BaseSensorOperator, conf
-from airflow_deferral_provider.cli._audit import antichain, mapping
+from airflow_deferral_provider.cli._audit import mapping
 from airflow_deferral_provider.cli._audit.findings import Finding
 from airflow_deferral_provider.cli._audit.load import Folder
 from airflow_deferral_provider.cli._audit.schedules import schedule_of

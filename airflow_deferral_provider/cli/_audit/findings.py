@@ -15,12 +15,14 @@ RULES = {
     "holds-slot": "warning",
     "could-defer": "warning",
     "falls-back": "warning",
+    "sleep-loop": "warning",
     "no-timeout": "warning",
     "fast-poll": "warning",
     "local-file": "warning",
     "costly-sql": "warning",
     "wall-clock": "warning",
     "soft-fail": "note",
+    "adopted": "note",
 }
 
 

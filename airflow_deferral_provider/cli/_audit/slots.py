@@ -1,4 +1,4 @@
-"""``holds-slot``, ``could-defer`` and ``falls-back``: waits that workers do in the triggerer's place."""
+"""``holds-slot``, ``could-defer`` and ``falls-back``: sensors that workers run, and not the triggerer."""
 
 from __future__ import annotations
 
@@ -23,8 +23,6 @@ from airflow_deferral_provider.cli._audit.tasks import Task
 _REPLACED = ("S3KeySensor", "SqlSensor", "HttpSensor", "RedisKeySensor", "DateTimeSensor")
 #: These can defer, but then give wrong results or ignore ``timeout``.
 _WORSE_DEFERRED = ("ExternalTaskSensor", "TimeSensor", "TimeDeltaSensor")
-#: With one of these off, an operator starts its job and returns.
-_WAIT_SWITCHES = ("wait_for_completion", "wait_for_termination", "wait_until_finished")
 
 
 def check(task: Task) -> Iterator[Finding]:
@@ -33,8 +31,8 @@ def check(task: Task) -> Iterator[Finding]:
         if task.needs_a_helper and (user := impersonated_user(operator)):
             _, cause, cure = impersonated(user)
             yield Finding("falls-back", task, f"{cause}, so a worker starts for every poke.", cure)
-    elif not task.is_sensor or is_ours(operator, "HttpJobOperator"):
-        if _waits_for_a_job(operator) and not task.obstacle:
+    elif is_ours(operator, "HttpJobOperator"):
+        if not task.obstacle:
             message = f"{task.kind} holds a worker slot while its job runs."
             yield Finding("could-defer", task, message, _pass_the_argument(task))
     elif task.mode == "poke":
@@ -42,13 +40,6 @@ def check(task: Task) -> Iterator[Finding]:
         yield Finding("holds-slot", task, message, _cure(task))
     else:
         yield Finding("could-defer", task, f"{task.kind} {_starts(operator)}.{_in_vain(task)}", _cure(task))
-
-
-def _waits_for_a_job(operator: Any) -> bool:
-    if is_official(operator, "HttpOperator"):  # one request is over before a deferral would be
-        return False
-    switched_off = any(getattr(operator, name, True) is False for name in _WAIT_SWITCHES)
-    return not switched_off and not getattr(operator, "asynchronous", False)
 
 
 def _starts(sensor: Any) -> str:

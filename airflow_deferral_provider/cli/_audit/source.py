@@ -57,6 +57,11 @@ class SourceFile:
         return [token for token in tokens if token.type == tokenize.COMMENT]
 
 
+def first_line(function: ast.FunctionDef) -> int:
+    """As its code object has it."""
+    return (function.decorator_list[0] if function.decorator_list else function).lineno
+
+
 class Place(NamedTuple):
     source: SourceFile
     line: int

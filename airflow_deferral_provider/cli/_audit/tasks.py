@@ -9,7 +9,7 @@ from airflow_deferral_provider._adoption.classifier import Mode, classify
 from airflow_deferral_provider._airflow.operators import code_of
 from airflow_deferral_provider._airflow.sdk import BaseSensorOperator
 from airflow_deferral_provider._contract.records import Stay
-from airflow_deferral_provider.cli._audit import mapping, skipped_code
+from airflow_deferral_provider.cli._audit import mapping, skipped_code, sleep_loops
 from airflow_deferral_provider.cli._audit.load import Folder
 from airflow_deferral_provider.cli._audit.source import Place
 
@@ -38,10 +38,11 @@ class Task:
     is_adopted: bool
     #: The line that built it, then the lines that called that one.
     places: list[Place]
-    #: Where its ``@task.sensor`` function starts.
+    #: Where its decorated function starts.
     definition: Place | None
     #: The class whose ``execute()`` a deferral by the operator itself would cut short.
     loses_code_in: str | None
+    has_a_sleep_loop: bool
 
     @property
     def line(self) -> int:
@@ -69,7 +70,8 @@ def waiting_tasks(folder: Folder) -> tuple[list[Task], list[Unjudged]]:
         for node in dag.tasks:
             cls = mapping.class_of(node)
             is_sensor = issubclass(cls, BaseSensorOperator)
-            if not is_sensor and not code_of(cls).can_defer:
+            polls = sleep_loops.polls(node, folder)
+            if not (is_sensor or polls or code_of(cls).can_defer):
                 continue
             try:
                 operator = mapping.first_instance(node) if mapping.is_mapped(node) else node
@@ -80,9 +82,8 @@ def waiting_tasks(folder: Folder) -> tuple[list[Task], list[Unjudged]]:
                 continue
             definition = _definition(operator, folder)
             loses_code_in = skipped_code.class_that_loses_code(operator, folder)
-            tasks.append(
-                Task(dag, node, operator, is_sensor, *verdict, folder.places(node), definition, loses_code_in)
-            )
+            where = folder.places(node), definition
+            tasks.append(Task(dag, node, operator, is_sensor, *verdict, *where, loses_code_in, polls))
     return tasks, unjudged
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from airflow_deferral_provider._adoption.classes import path_of
 from airflow_deferral_provider._adoption.classifier import has_a_stand_in, is_official
+from airflow_deferral_provider._adoption.jobs.classes import JobClass
 from airflow_deferral_provider._airflow.operators import is_airflow_2s_external_sensor, was_given
 from airflow_deferral_provider._airflow.sdk import IS_AIRFLOW_2
 from airflow_deferral_provider.cli._audit import mapping, skipped_code
@@ -18,11 +19,21 @@ from airflow_deferral_provider.cli._audit.tasks import Task
 def check(task: Task, folder: Folder) -> Iterator[Finding]:
     if task.defers_by_itself and task.loses_code_in:
         message = f"Deferred, {task.loses_code_in} skips what its execute() does after super().execute()."
-        yield Finding("wrong-when-deferred", task, message, f"{skipped_code.CURE}, or pass deferrable=False.")
+        yield Finding("wrong-when-deferred", task, message, _way_to_keep_the_code(task.operator))
     is_deferred = task.defers_by_itself and is_official(task.operator, "ExternalTaskSensor")
     if is_deferred and (faults := list(_faults(task.operator, folder))):
         message = f"Deferred, the official sensor {', and '.join(faults)}."
         yield Finding("wrong-when-deferred", task, message, _cure(task.operator))
+
+
+def _way_to_keep_the_code(operator: Any) -> str:
+    job = JobClass.of(operator.__class__)
+    if job is None or job.why_it_must_not_defer:
+        return f"{skipped_code.CURE}, or pass deferrable=False."
+    return (
+        f"If what comes before that call may be repeated, add {path_of(operator.__class__)} to "
+        "[deferral] adopt_operators. Otherwise pass deferrable=False."
+    )
 
 
 def _cure(sensor: Any) -> str:

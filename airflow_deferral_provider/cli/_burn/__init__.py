@@ -1,4 +1,4 @@
-"""``burn``: the slot time and task starts that sensors have cost, from the history in Airflow's REST API."""
+"""``burn``: the slot time and task starts that waiting has cost, from the history in Airflow's REST API."""
 
 from __future__ import annotations
 
@@ -32,7 +32,9 @@ def run(arguments: argparse.Namespace, progress: Progress) -> Report:
     until = _until(arguments.until)
     period = _slots.Span(max(0, until - arguments.days * DAY), until)
     with _logged_in(arguments, progress) as api:
-        tries = _history.read(api, period.start, arguments.sensor or [])
+        tries = _history.read(
+            api, period.start, _history.Patterns(arguments.sensor or [], arguments.job or [])
+        )
     short_run = _slots.short_run(tries)
     uses = _slots.uses(tries, short_run.seconds, period)
     if any(use.attempt.is_sensor and use.held and not use.attempt.events for use in uses):

@@ -8,10 +8,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 from urllib.parse import quote
 
-from airflow_deferral_provider._airflow.class_names import is_named_like_a_sensor
+from airflow_deferral_provider._airflow.class_names import (
+    is_named_like_a_job_operator,
+    is_named_like_a_sensor,
+)
 from airflow_deferral_provider.cli._burn._api import URL_CURE, Api, NotFound, Refused
 from airflow_deferral_provider.cli._report import Misuse
 
@@ -28,11 +31,18 @@ class Key(NamedTuple):
     try_number: int
 
 
+class Patterns(NamedTuple):
+    """By the name of the option that gives them."""
+
+    sensor: Sequence[str]
+    job: Sequence[str]
+
+
 @dataclass
 class Try:
     key: Key
     operator: str
-    is_sensor: bool
+    kind: Literal["sensor", "job", "other"]
     state: str | None
     pool: str
     pool_slots: int
@@ -43,24 +53,29 @@ class Try:
     end: float | None
     events: list[tuple[float, str]] = field(default_factory=list)
 
+    @property
+    def is_sensor(self) -> bool:
+        return self.kind == "sensor"
+
 
 def iso(moment: float) -> str:
     return datetime.fromtimestamp(moment, UTC).isoformat()
 
 
-def read(api: Api, since: float, patterns: Sequence[str]) -> list[Try]:
+def read(api: Api, since: float, patterns: Patterns) -> list[Try]:
     try:
         tries = _tries(api, since, patterns)
         _add_events(api, since, tries)
     except (KeyError, TypeError, ValueError):
         raise Misuse(f"The history is not in the form that Airflow 2.11 or 3 gives. {URL_CURE}") from None
-    for pattern in patterns:
-        if not any(_matches(each.operator, each.key, [pattern]) for each in tries):
-            api.notes.append(f"--sensor {pattern} matches no task in this period.")
+    for option, given in patterns._asdict().items():
+        for pattern in given:
+            if not any(_matches(each.operator, each.key, [pattern]) for each in tries):
+                api.notes.append(f"--{option} {pattern} matches no task in this period.")
     return tries
 
 
-def _tries(api: Api, since: float, patterns: Sequence[str]) -> list[Try]:
+def _tries(api: Api, since: float, patterns: Patterns) -> list[Try]:
     order = {} if api.is_v1 else {"order_by": "id"}  # Version 1 cannot sort task instances.
     latest: dict[tuple[object, ...], Try] = {}
     # In this order, a task that ends between the two queries is still seen.
@@ -112,12 +127,12 @@ def _add_events(api: Api, since: float, tries: Sequence[Try]) -> None:
         each.events = sorted(events[each.key])
 
 
-def _parse(row: Any, patterns: Sequence[str]) -> Try:
+def _parse(row: Any, patterns: Patterns) -> Try:
     key, operator = _key(row, row["dag_run_id"]), row["operator"] or ""
     return Try(
         key,
         operator,
-        _is_sensor(operator, key, patterns),
+        _kind(operator, key, patterns),
         row["state"],
         row["pool"] or "",
         int(row["pool_slots"] or 1),
@@ -133,9 +148,12 @@ def _matches(operator: str, key: Key, patterns: Sequence[str]) -> bool:
     return any(fnmatchcase(name, pattern) for pattern in patterns for name in names)
 
 
-def _is_sensor(operator: str, key: Key, patterns: Sequence[str]) -> bool:
+def _kind(operator: str, key: Key, patterns: Patterns) -> Literal["sensor", "job", "other"]:
+    is_a_sensor = is_named_like_a_sensor(operator) or operator == "HttpJobOperator"
+    if is_a_sensor or _matches(operator, key, patterns.sensor):
+        return "sensor"
     return (
-        is_named_like_a_sensor(operator) or operator == "HttpJobOperator" or _matches(operator, key, patterns)
+        "job" if is_named_like_a_job_operator(operator) or _matches(operator, key, patterns.job) else "other"
     )
 
 

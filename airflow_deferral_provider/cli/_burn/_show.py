@@ -27,14 +27,25 @@ def parts(data: dict[str, Any], is_worth_it: bool) -> list[RenderableType]:
     notes = [printable(f"Note: {note}") for note in data["notes"]]
     if not data["total"]["tries"]:
         hint = "Name those whose class does not end in Sensor with --sensor."
-        return [heading, f"No sensor held a slot in this period. {hint}", *notes]
+        return [heading, f"No sensor held a slot in this period. {hint}", *_jobs(data), *notes]
     tables = [_ranking(data[key], *layout) for key, layout in GROUPS.items()]
     busy = [row for row in data["by_hour"] if round(row["waiting_slots"], 2) or round(row["other_slots"], 2)]
     tables += [_chart(busy)] if busy else []
     verdict = (
         [] if is_worth_it else ["The gain is within --allow-hours and --allow-starts, so it is no finding."]
     )
-    return [heading, *tables, _workers(data), *_summary(data), *verdict, *notes]
+    return [heading, *tables, _workers(data), *_summary(data), *verdict, *_jobs(data), *notes]
+
+
+def _jobs(data: dict[str, Any]) -> list[RenderableType]:
+    total, (_, columns) = data["jobs"]["total"], GROUPS["by_task"]
+    if not total["tries"]:
+        return []
+    summary = (
+        f"Job operators held {_waiting(total)} slot-hours, and deferring them all would give back an "
+        f"estimated {_hours(total['give_back_hours'])}. `airflow-deferral audit` says which can be adopted."
+    )
+    return ["", _ranking(data["jobs"]["by_task"], "Job operators", columns), summary]
 
 
 def _hours(hours: float) -> str:

@@ -80,7 +80,7 @@ def _use(attempt: Try, usual_mode: str | None, short: float, period: Span) -> Us
         for run, following in pairwise([*runs, Run(inf, inf)])
     ]
     mode = _mode(attempt, runs)
-    gains = attempt.is_sensor and mode != "deferred"
+    gains = attempt.kind != "other" and mode != "deferred"
     longest_first_poke = SLOW_POKE if usual_mode else SHORT_WAIT
     if mode == "poke" and sum(end - start for start, end in held) <= longest_first_poke:
         mode, gains = usual_mode or "short", False

@@ -24,6 +24,7 @@ NAMES: dict[str, Callable[[Try], str]] = {
 def summarise(uses: Sequence[Use], period: Span, concurrency: int) -> dict[str, Any]:
     waits = [use for use in uses if use.attempt.is_sensor and use.held]
     others = [use for use in uses if not use.attempt.is_sensor]
+    jobs = [use for use in others if use.attempt.kind == "job" and use.held]
     by_hour = zip(_mean_by_hour(waits, period), _mean_by_hour(others, period), strict=True)
     return {
         "total": {**_sums(waits), "all_tasks_hours": sum(_hours(use.held) for use in uses)},
@@ -31,6 +32,7 @@ def summarise(uses: Sequence[Use], period: Span, concurrency: int) -> dict[str, 
         "by_task": _ranked(waits, "dag_id", "task_id", "operator"),
         "by_pool": _ranked(waits, "pool"),
         "by_queue": _ranked(waits, "queue"),
+        "jobs": {"total": _sums(jobs), "by_task": _ranked(jobs, "dag_id", "task_id", "operator")},
         "by_hour": [
             {"hour": hour, "waiting_slots": waiting, "other_slots": other}
             for hour, (waiting, other) in enumerate(by_hour)
@@ -96,7 +98,12 @@ def _seconds_by_hour(spans: Iterable[Span]) -> list[float]:
 
 def _workers(uses: Sequence[Use], concurrency: int) -> dict[str, int]:
     now = _peak(span for use in uses for span in use.queued + use.held)
-    deferred = _peak(span for use in uses for span in use.queued + use.held_if_deferred)
+    # Without the DAG files, nothing tells which jobs could be adopted.
+    deferred = _peak(
+        span
+        for use in uses
+        for span in use.queued + (use.held_if_deferred if use.attempt.is_sensor else use.held)
+    )
     without = _peak(span for use in uses if not use.attempt.is_sensor for span in use.queued + use.held)
     return {
         "peak_tasks": now,

@@ -117,6 +117,11 @@ def settings() -> Iterator[Finding]:
             "`AIRFLOW__DEFERRAL__ADOPT_SENSORS='*' airflow-deferral audit dags/` shows what would stay."
         )
         yield Finding("note", "adopt_sensors", "It is not set, so no sensor is adopted.", cure)
+    if options.are_set(options.OPERATORS):
+        yield Finding("ok", "adopt_operators", "It is set, so the job operators that it takes in defer.")
+    else:
+        cure = "Set [deferral] adopt_operators = * to defer those for which that is safe. `audit` lists them."
+        yield Finding("note", "adopt_operators", "It is not set, so no job operator is adopted.", cure)
     if conf.getboolean("operators", "default_deferrable", fallback=False):
         yield Finding("ok", "default_deferrable", "It is on.")
     else:

@@ -64,6 +64,7 @@ def test_without_a_database_the_other_checks_still_run(capsys, configure, no_met
     assert levels == {
         "database": "error",
         "adopt_sensors": "note",
+        "adopt_operators": "note",
         "default_deferrable": "note",
         "settings": "error",
         "on_late_callback": "warning",

@@ -1,0 +1,1 @@
+"""How an operator that waits for a job is made to use its own official trigger."""

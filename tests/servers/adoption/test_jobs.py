@@ -1,0 +1,152 @@
+"""An adopted job's runs on workers, with the official operators and triggers against a stand-in for AWS."""
+
+import json
+import uuid
+from datetime import timedelta
+
+import pytest
+from airflow.providers.amazon.aws.operators.athena import AthenaOperator
+from airflow.providers.amazon.aws.operators.emr import EmrAddStepsOperator
+
+from airflow_deferral_provider._airflow.sdk import AirflowSkipException, AirflowTaskTimeout
+from airflow_deferral_provider.sensors import deferrable
+from airflow_deferral_provider.testing import SensorRun
+from dev.harness.aws_jobs import AwsJobs
+from tests.jobs import parsed, query, step, steps
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(autouse=True)
+def aws(define, configure):
+    configure(adopt_operators="*")
+    with AwsJobs() as server:
+        define(server.connection(), "aws_default")
+        yield server
+
+
+@deferrable
+class Checked(EmrAddStepsOperator):
+    def execute(self, context):
+        self.ticket = uuid.uuid4().hex
+        self.steps = [*self.steps]
+        self.steps[0] = self.steps[0] | {"Name": f"{self.steps[0]['Name']}-{self.ticket}"}
+        try:
+            [job] = super().execute(context)
+        except Exception as error:
+            raise AirflowSkipException("cleaned up") from error
+        return {"job": job, "ticket": self.ticket}
+
+
+def deferred(make):
+    run = SensorRun(parsed(make)).start()
+    assert run.state == "deferred", run.error
+    return run
+
+
+def test_a_plain_operator_uses_its_own_trigger_and_resume(aws):
+    run = deferred(step)
+    assert run.triggers[0][0].endswith(".triggers.emr.EmrAddStepsTrigger")
+    assert run.pause.method_name == "execute_complete"
+    aws.end("load")
+    assert run.finish().value == ["load"]
+
+
+def test_the_rest_of_execute_runs_with_the_values_of_the_first_run(aws):
+    run = deferred(lambda: step(Checked))
+    [job] = aws.starts
+    assert job.removeprefix("load-") not in json.dumps(run.xcoms["deferral_operator"]).replace(job, "")
+    aws.end(job)
+    assert run.finish().value == {"job": job, "ticket": job.removeprefix("load-")}
+    assert aws.starts == {job: 1}
+
+
+def test_the_call_raises_the_failure_of_the_job(aws):
+    run = deferred(lambda: step(Checked))
+    aws.end(*aws.starts, "failed")
+    run.resume_without_event("Trigger failure")  # as older triggers report a job that has failed
+    assert (run.state, str(run.error)) == ("skipped", "cleaned up")
+    assert "FAILED" in str(run.error.__cause__)
+
+
+@pytest.mark.parametrize("report", ["a crash", "an error"])
+def test_a_fault_of_the_triggerer_does_not_fail_the_task(aws, report):
+    run = deferred(step)
+    aws.end("load")
+    if report == "a crash":
+        run.resume_without_event("Trigger failure", "ModuleNotFoundError: aiobotocore")
+    else:
+        run.resume({"status": "error", "message": "max attempts reached due to missing credentials"})
+    assert (run.state, run.value) == ("success", ["load"])
+
+
+def test_a_job_that_has_had_all_its_attempts_gets_no_more(aws):
+    run = deferred(step)
+    asked = len(aws.requests)
+    run.resume_without_event("Trigger failure", "AirflowException: Waiter error: max attempts reached")
+    assert (run.state, len(aws.requests)) == ("failed", asked)
+
+
+def test_execution_timeout_limits_the_deferral(aws):
+    run = deferred(lambda: step(execution_timeout=timedelta(hours=1)))
+    assert timedelta(minutes=58) < run.pause.timeout <= timedelta(hours=1)
+    assert isinstance(run.resume_without_event().error, AirflowTaskTimeout)
+
+
+def test_execution_timeout_limits_a_worker_that_watches_in_the_triggerers_place(aws, wall_clock):
+    run = deferred(lambda: step(execution_timeout=timedelta(hours=1)))
+    wall_clock.advance(3600)
+    assert isinstance(run.resume_without_event("Trigger failure").error, AirflowTaskTimeout)
+
+
+def test_without_a_triggerer_it_waits_in_its_slot(aws):
+    run = SensorRun(parsed(lambda: step(steps=steps("at_once"))))
+    run.triggerer_alive = False
+    assert (run.start().state, run.value) == ("success", ["at_once"])
+
+
+@deferrable
+class TwoJobs(EmrAddStepsOperator):
+    def execute(self, context):
+        first = super().execute(context)
+        self.steps = steps("at_once")
+        return first + super().execute(context)
+
+
+def test_a_second_job_waits_in_the_slot(aws):
+    run = deferred(lambda: step(TwoJobs))
+    aws.end("load")
+    assert (run.finish().value, run.worker_runs) == (["load", "at_once"], 2)
+    assert aws.starts == {"load": 1, "at_once": 1}
+
+
+@deferrable
+class NotRepeatable(EmrAddStepsOperator):
+    def execute(self, context):
+        if context["ti"].next_method:
+            raise AirflowSkipException("The output is there already.")
+        return [*super().execute(context), "checked"]
+
+
+@pytest.mark.parametrize(("ending", "error"), [("succeeded", "did not get back"), ("failed", "FAILED")])
+def test_a_first_part_that_goes_another_way_on_the_resume_is_not_silent(aws, ending, error):
+    run = deferred(lambda: step(NotRepeatable))
+    aws.end("load", ending)
+    assert run.resume_without_event("Trigger failure").state == "failed"
+    assert error in str(run.error)
+
+
+def test_a_deleted_record_fails_the_task_and_starts_no_second_job(aws):
+    run = deferred(lambda: step(Checked))
+    run.xcoms.clear()
+    assert "has been deleted" in str(run.resume({"status": "success"}).error)
+    assert aws.starts.total() == 1
+
+
+def test_a_secret_is_not_stored_with_a_trigger(aws):
+    config = {"proxies": {"ftp": "http://user:proxy-s3cret@127.0.0.1:1"}}
+    task = parsed(lambda: query(deferrable(AthenaOperator), deferrable=True, botocore_config=config))
+    task.query = "at_once"
+    run = SensorRun(task).start()
+    assert (run.state, run.value, run.triggers) == ("success", "at_once", [])
+    assert "proxy-s3cret" not in str(run.xcoms)
