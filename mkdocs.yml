@@ -45,6 +45,7 @@ nav:
       - guides/installing.md
       - guides/migrating.md
       - guides/any-sensor.md
+      - guides/job-operators.md
       - guides/rolling-out.md
       - guides/waits.md
       - guides/recipes.md

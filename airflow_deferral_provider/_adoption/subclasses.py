@@ -21,7 +21,10 @@ def deferring_subclass(original: type, by_hand: bool = True) -> type:
         return Adopted
     # A cache would keep every parse of a DAG file that defines the class alive.
     for known in original.__subclasses__():
-        if "_is_deferring_subclass" in vars(known) and vars(known)["_is_wrapped_by_hand"] == by_hand:
+        if (
+            vars(known).get("_deferring_subclass_of") is original
+            and vars(known)["_is_wrapped_by_hand"] == by_hand
+        ):
             return known
 
     def reduce_ex(self: Any, protocol: SupportsIndex) -> Any:
@@ -30,7 +33,7 @@ def deferring_subclass(original: type, by_hand: bool = True) -> type:
         return (_blank_instance, (original, by_hand), *parts[2:]) if type(self) is subclass else parts
 
     body = {name: getattr(original, name) for name in ("__module__", "__qualname__", "__doc__")}
-    body |= {"__reduce_ex__": reduce_ex, "_defers_by_default": True, "_is_deferring_subclass": True}
+    body |= {"__reduce_ex__": reduce_ex, "_defers_by_default": True, "_deferring_subclass_of": original}
     body["_is_wrapped_by_hand"] = by_hand
     if not by_hand:  # the policy changes nothing that Airflow stores
         body["template_fields"] = original.template_fields  # type: ignore[attr-defined]

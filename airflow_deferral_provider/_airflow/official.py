@@ -63,7 +63,7 @@ def _path_of(cls: type) -> str:
 
 def _is_no_wrapper(cls: type) -> bool:
     is_ours = cls.__module__.startswith("airflow_deferral_provider.")
-    return not is_ours and "_is_deferring_subclass" not in vars(cls)
+    return not is_ours and "_deferring_subclass_of" not in vars(cls)
 
 
 def _is_code(member: Any) -> bool:

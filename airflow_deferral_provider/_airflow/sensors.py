@@ -24,7 +24,7 @@ def own_classes(cls: type) -> list[type]:
         for each in cls.__mro__
         if each not in sdk.BaseSensorOperator.__mro__
         and not each.__module__.startswith(_OURS)
-        and "_is_deferring_subclass" not in vars(each)
+        and "_deferring_subclass_of" not in vars(each)
     ]
 
 

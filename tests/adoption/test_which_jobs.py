@@ -253,5 +253,15 @@ def test_an_adopted_task_keeps_its_name_and_can_be_copied(cls):
     assert type(copy.deepcopy(task)) is type(pickle.loads(pickle.dumps(task))) is type(task)
 
 
+def test_an_official_class_gets_no_code_of_a_subclass_that_was_adopted_first():
+    class Official(EmrAddStepsOperator):
+        __module__ = "airflow.providers.acme"
+
+    class Own(Official):
+        pass
+
+    assert not issubclass((deferrable(Own), deferrable(Official))[1], Own)
+
+
 def test_burn_counts_every_class_that_a_pattern_may_take():
     assert all(map(is_named_like_a_job_operator, KNOWN))

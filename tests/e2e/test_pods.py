@@ -18,7 +18,7 @@ DEFERRING = EVERY_TASK if AIRFLOW_3 else {"checked"}
 
 
 def endings(airflow, cluster, dag_id):
-    """Runs the DAG. Returns the run, and each task's state and result."""
+    """Runs the DAG. Returns the run, and each task's state and what its own code saw."""
     run = airflow.trigger(dag_id)[dag_id]
     for name in sorted(EVERY_TASK, reverse=True):
         [pod] = airflow.wait(
@@ -39,7 +39,7 @@ def endings(airflow, cluster, dag_id):
     airflow.db.query(mark, [dag_id, "is_marked"])
     run.finish()
     airflow.wait(lambda: not cluster.pods(dag_id=dag_id), f"every pod of {dag_id} to be deleted")
-    return run, {task.task_id: (task.state, run.xcom(task.task_id)) for task in run.tasks()}
+    return run, {task.task_id: (task.state, run.xcom(task.task_id, key="seen")) for task in run.tasks()}
 
 
 def test_every_pod_ends_as_it_did_before(e2e_postgres, monkeypatch):

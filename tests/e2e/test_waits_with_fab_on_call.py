@@ -86,10 +86,8 @@ def test_a_wait_leads_to_its_root(page, tab, runs):
 
 def test_a_root_is_one_line_and_unrelated_tasks_are_not(page, tab):
     page.get_by_label("Group by").check()
-    group = page.locator("tbody tr").filter(has_text="2 waits are blocked")
-    expect(group).to_contain_text(
-        re.compile("2 waits are blocked by this one.*ingest.raw.*only 1 of 2 matches")
-    )
+    group = page.locator("tbody tr").filter(has_text=re.compile("blocked by this one.*ingest.raw"))
+    expect(group).to_contain_text(re.compile("2 waits are blocked by this one.*only 1 of 2 matches"))
     expect(names_in(page).filter(has_text=re.compile("^(official|unrelated)$"))).to_have_count(2)
     screenshot(tab, "roots")
     group.get_by_role("button", name="2 waits are blocked").click()

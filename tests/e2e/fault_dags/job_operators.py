@@ -23,12 +23,12 @@ def note(context, deed):
 
 
 class Checked:
-    def execute(self, context):
+    def execute(self, context, **kwargs):  # Airflow 2 passes a token to a mixin
         self.ticket = uuid.uuid4().hex
         redis, key = RedisHook().get_conn(), f"ticket/{self.dag_id}/{self.task_id}"
         redis.setnx(key, self.ticket)
         try:
-            result = super().execute(context)
+            result = super().execute(context, **kwargs)
         except Exception:
             note(context, "cleaned up")
             raise

@@ -10,7 +10,8 @@ class CheckedPod(KubernetesPodOperator):
     def execute(self, context):
         self.arguments = [*self.arguments, context["ds"]]
         super().execute(context)
-        return {"phase": self.remote_pod.status.phase, "arguments": len(self.arguments)}
+        seen = {"phase": self.remote_pod.status.phase, "arguments": len(self.arguments)}
+        context["ti"].xcom_push(key="seen", value=seen)
 
 
 def pod(name, cls=KubernetesPodOperator, **arguments):
