@@ -43,7 +43,6 @@ nav:
   - tutorial.md
   - Guides:
       - guides/installing.md
-      - guides/migrating.md
       - guides/any-sensor.md
       - guides/job-operators.md
       - guides/rolling-out.md

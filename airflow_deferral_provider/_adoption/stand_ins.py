@@ -2,6 +2,14 @@
 For an official sensor, the source of ours that can watch in its place, and with what condition.
 
 A source must find something whenever the sensor's poke would end the wait. It may find more than that.
+
+A helper pokes instead in these cases:
+
+- An argument holds a secret or a value that is not JSON, or in reschedule mode a template reads a Variable, a
+  connection or the time.
+- The source meets a fault that the poke does not, or a callable has turned down three changes in quick
+  succession.
+- A function below finds arguments that its source cannot stand for.
 """
 
 from __future__ import annotations

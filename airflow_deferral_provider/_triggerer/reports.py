@@ -3,6 +3,8 @@ A trigger's log lines, and its record of the last answer.
 
 Both cost the Airflow 3 triggerer's supervisor time that events need. So each has a budget that all triggers
 share, and waits for its turn in a task of its own, where it holds up no event.
+
+Events themselves are held to 400 a second, because a flood can deadlock the triggerer and its supervisor.
 """
 
 from __future__ import annotations

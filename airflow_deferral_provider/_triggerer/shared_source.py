@@ -3,6 +3,9 @@ The triggerer's one client for a connection.
 
 A worker opens everything anew for each poke. To keep up with that, a client lasts only for its source's
 lifetime. Its successor starts from a new look-up, and is not opened until something needs it.
+
+The connection is also looked up after a lasting fault, and when a new wait's worker has seen another one. The
+client is closed 10 s after the last wait has left.
 """
 
 from __future__ import annotations

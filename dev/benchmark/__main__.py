@@ -37,7 +37,13 @@ def main() -> int:
     parser.set_defaults(runs=0)
     commands = parser.add_subparsers(required=True)
     for name, level in LEVELS.items():
-        command = commands.add_parser(name, help=level.__doc__, description=level.__doc__)
+        method = (level.__doc__ or "").strip()
+        command = commands.add_parser(
+            name,
+            help=method.partition("\n")[0],
+            description=method,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
         level.add_arguments(command)
         runs = 1 if level is chaos else results.RUNS  # chaos is a check, and gives the manual no figure
         command.add_argument("--runs", type=int, default=runs, help="with fewer, the page is left as it is")

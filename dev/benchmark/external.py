@@ -1,4 +1,17 @@
-"""Waits on other DAGs: each kind of trigger in a real triggerer, and reschedule mode beside them."""
+"""
+Waits on other DAGs: each kind of trigger in a real triggerer, and reschedule mode beside them.
+
+- CPU covers the triggerer's supervisor and its child for one interval. That begins 45 s after all triggers
+  have started, or 10 s after for those that only sleep.
+- The upstream runs exist and do not change state. Afterwards one task is marked a success, and its wait must
+  end.
+- No wait has `failed_states` or `skipped_states`. Each of those would cost the official trigger one more call
+  a check.
+- Two cores cannot start 1,000 tasks a minute, so reschedule mode runs 20 waits with LocalExecutor. One round
+  of pokes after the first is measured. The CPU that the scheduler, its workers, the API server and the DAG
+  processor use above idle is then scaled by the number of pokes.
+- No figure includes the metadata database's own CPU.
+"""
 
 import argparse
 import sys

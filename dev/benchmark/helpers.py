@@ -1,4 +1,11 @@
-"""A user's own sensor: in a real triggerer's helper processes, and in reschedule mode."""
+"""
+A user's own sensor: in a real triggerer's helper processes, and in reschedule mode.
+
+- CPU and memory (the proportional set size) cover the triggerer and its helpers, above those of 1,000
+  triggers that only sleep. The measurement lasts 60 s, and begins 60 s after every wait has had its first
+  poke.
+- Reschedule mode runs 20 waits of the same sensor, and is measured as it is for other DAGs.
+"""
 
 import argparse
 import itertools

@@ -1,4 +1,14 @@
-"""The time from the data's arrival to the start of the downstream task, on a whole Airflow."""
+"""
+The time from the data's arrival to the start of the downstream task, on a whole Airflow.
+
+- A scheduler with LocalExecutor, an API server, a DAG processor and a triggerer run with the settings of
+  `dev/harness/airflow.py`. One way of waiting is measured at a time.
+- Five sensors wait, and each has a task downstream. Their data arrives 6 s apart, so the arrivals fall evenly
+  over the interval, and each finds the machine nearly at rest. The first comes 12 s after all five have begun
+  to wait.
+- The interval is 10 s because a shorter reschedule can fail a task, as `min_deferral` explains.
+- The delay ends when the database records the downstream task as running.
+"""
 
 import argparse
 import secrets

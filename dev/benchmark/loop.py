@@ -1,4 +1,31 @@
-"""Triggers on one event loop, each side in a fresh process."""
+"""
+Triggers on one event loop, each side in a fresh process.
+
+- A TCP proxy in another process counts connections and requests. Airflow's connections come from the
+  environment, which spares the official triggers their look-ups.
+- One wait starts first, so the memory for each wait leaves out imports and botocore's models. That memory is
+  the growth of the resident size.
+- An official side gets up to 180 s to open a connection for every wait. If it does not, it has no figures,
+  and a line under the table says so.
+- Four intervals are measured. They begin one interval after all waits have started, and after a garbage
+  collection.
+- CPU is that of all the process's threads. An iteration of the event loop is measured as the CPU that the
+  loop's thread uses in it.
+- The official S3 trigger sends one HEAD for each key whatever the layout, so one run of it serves all three
+  S3 rows. Likewise, the official `SqlSensor`'s trigger serves both database rows.
+- An official trigger sleeps for 5 s after its check has ended, so under load it makes fewer than 1,000 checks
+  in an interval. Its CPU figure then understates the cost of keeping up.
+- The large bucket has 1,000 other objects under each of the first eight awaited prefixes. That is more than
+  the sensor reads before it stops listing, so a larger bucket costs the same. No request had to be signed
+  anew during the measured intervals.
+- The small bucket holds 1,000 other objects, the folder of the object storage waits holds 100, and the audit
+  table has 100,000 rows under a primary key. The HTTP endpoints answer 404.
+- File waits name a plain path. The official trigger checks that with one `lstat` on the loop. Ours checks in
+  a thread, so that a hung mount blocks no other trigger, and it also watches the folders for changes.
+- After each of our runs one condition is met, and its trigger must fire. Any other event fails the run.
+- The command also checks that ten rounds of 1,000 mixed waits leave no memory, threads or files behind, and
+  it times the import of the sensors.
+"""
 
 import argparse
 import compileall

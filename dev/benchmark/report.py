@@ -69,7 +69,7 @@ def _loop(results: Results) -> list[str]:
             rows.append(["", "ours, 10,000 waits", *figures(scenario, "ours", 10_000)])
         if scenario in UNBATCHED:
             rows.append(["", "ours, without a shared listing", *figures(scenario, "unbatched")])
-        if scenario in OFFICIAL:
+        if OFFICIAL.get(scenario) == scenario:  # the others are compared with one of these
             rows.append(["", "official", *figures(scenario, "official")])
     ratios = [
         [title, times_less(results, name, "cpu_ms")] for name, title in TITLES.items() if name in OFFICIAL

@@ -1,4 +1,19 @@
-"""A real `airflow triggerer`, with its connections in the metadata database."""
+"""
+A real `airflow triggerer`, with its connections in the metadata database.
+
+- Triggers and deferred task instances are inserted in bulk, and no scheduler runs. `[triggerer] capacity` and
+  `max_trigger_to_select_per_loop` equal the number of waits, so the triggerer takes all of them over at once.
+- The idle triggers sleep and never wake. An adopted side has the trigger that a worker builds for the
+  unedited official sensor.
+- Each of our triggers knows its worker's answer, as one that a sensor has built does. The measurement is
+  therefore that of a takeover, and the command counts the statuses that are written again in it.
+- An official trigger counts as started once it has connected to its server. An official side gets 120 s for
+  that, and 120 s to wake its tasks. The table says "never" if that was not enough.
+- Memory (the proportional set size) and CPU cover the supervisor and its child. They are measured over 30 s,
+  which begin 10 s after the last trigger has started.
+- Look-ups are the scans of the `connection` table up to the end of those 30 s. Log lines are those of the
+  triggerer and of every trigger.
+"""
 
 import argparse
 import json

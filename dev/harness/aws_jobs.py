@@ -71,7 +71,7 @@ class AwsJobs(Api):
             case "ListSteps":
                 return {"Steps": list(map(self._step, given["StepIds"]))}
             case "RunTask":
-                return {"tasks": [{"taskArn": self._begin(given["taskDefinition"])}], "failures": []}
+                return {"tasks": [self._container(self._begin(given["taskDefinition"]))], "failures": []}
             case "DescribeTasks":
                 return {"tasks": list(map(self._container, given["tasks"])), "failures": []}
             case "submitjob":

@@ -3,6 +3,7 @@
 import pytest
 
 from dev.harness.airflow import COMPONENTS
+from dev.harness.metadata import XCOMS
 from tests.e2e.world import FAULT_DAGS
 
 pytestmark = [pytest.mark.e2e, pytest.mark.exhaustive, pytest.mark.timeout(1200)]
@@ -41,7 +42,7 @@ def outcomes(run, redis):
     """By task: its state, its XComs, its deeds, and how often it has poked."""
     found = {}
     for task in run.tasks():
-        query = "SELECT key FROM xcom WHERE dag_id = %s AND task_id = %s AND key NOT LIKE 'deferral%%'"
+        query = f"SELECT key FROM {XCOMS} x WHERE dag_id = %s AND task_id = %s AND key NOT LIKE 'deferral%%'"
         keys = [key for (key,) in run.airflow.db.query(query, [run.dag_id, task.task_id])]
         prefix = f"{run.dag_id}/{task.task_id}"
         found[task.task_id, task.map_index] = (

@@ -262,7 +262,9 @@ def test_releasing_with_a_value_breaks_a_circle(page, tab, runs):
 def test_releasing_a_group_asks_first_and_lets_the_rest_go_on(page, tab, airflow, runs):
     page.get_by_label("Group by").check()
     release = (
-        page.locator("tbody tr").filter(has_text="2 waits are blocked").get_by_role("button", name="Release")
+        page.locator("tbody tr")
+        .filter(has_text=re.compile("blocked by this one.*ingest.raw"))
+        .get_by_role("button", name="Release")
     )
     dialog = page.get_by_role("dialog")
     release.click()

@@ -1,4 +1,10 @@
-"""Finds the deciding audit row for conditions that differ only in their values and states."""
+"""
+Finds the deciding audit row for conditions that differ only in their values and states.
+
+On PostgreSQL, one query joins the table to arrays of all awaited values. Other databases get one statement
+for up to 100 conditions, which reads the table at most twice. If a bad value makes a query fail, the batch is
+halved until that value stands alone.
+"""
 
 from __future__ import annotations
 

@@ -1,3 +1,10 @@
+"""
+Runs the query of a ``SqlSensor``.
+
+Each distinct statement takes one trip to a thread, which is most of its cost. Running several in one trip
+would be cheaper, but a statement that hangs would then hold up the others.
+"""
+
 from __future__ import annotations
 
 import re

@@ -1,4 +1,12 @@
-"""One check of a DAG's runs on some dates, in as few calls as will do. Everything here blocks."""
+"""
+One check of a DAG's runs on some dates, in as few calls as will do. Everything here blocks.
+
+Airflow 3 gives the name ``load_0`` to the first instance of a mapped task ``load``. Another task may have
+that name too, so the two are never asked for in one call.
+
+A trigger on Airflow 3 can count runs but cannot list them. It finds a run's state by counting runs in each
+state, beginning with the last state that it knew. While a run is missing, it asks after that one first.
+"""
 
 from __future__ import annotations
 

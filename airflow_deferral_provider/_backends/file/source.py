@@ -1,3 +1,11 @@
+"""
+Looks for files.
+
+Relative paths are checked in one trip to a thread. Absolute paths share a trip only if they share their first
+two folders, so that a hung mount delays few other waits. A recursive pattern goes alone, and so does a path
+that has hung before.
+"""
+
 from __future__ import annotations
 
 import errno

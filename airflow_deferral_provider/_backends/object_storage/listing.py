@@ -1,4 +1,16 @@
-"""One listing of a folder, which speaks for all the paths and patterns that are awaited in it."""
+"""
+One listing of a folder, which speaks for all the paths and patterns that are awaited in it.
+
+One listing of a folder serves the plain paths in it, and the patterns that have wildcards only in their last
+part. The folder is listed if it has at least 13 awaited paths, or two patterns, or a path and a pattern.
+
+fsspec keeps a whole listing in memory, so a listing is given up after 5 s. If it fails, or costs more than
+the requests that it saves, each of those waits sends a request of its own for as long as the client lasts.
+
+If the listing shows an awaited plain path, one more request checks that path, because it may be a folder or a
+link. A server such as SFTP may hide files from a listing, so on such a server each plain path always gets its
+own request.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,19 @@
-"""Answers many keys or patterns with one listing, and learns where that does not pay."""
+"""
+Answers many keys or patterns with one listing, and learns where that does not pay.
+
+Awaited keys are put into ranges. A range holds the keys of one folder, or those of all folders that have only
+a few awaited keys. It is listed from its first key to its last, skipping the gaps between them.
+
+One LIST costs as much as 12.5 HEADs, so a range is listed only if it covers at least 13 awaited keys.
+Likewise, a page of the listing pays for itself if it answers at least 13 of them. A range may waste the price
+of one LIST, plus one more for every 100 keys, up to five in all. The listing stops when another page could
+exceed that allowance. If a page did not pay for itself, its keys are checked with HEAD for as long as the
+client lasts. So are keys whose listing is denied or comes out of order.
+
+A listing does not need ``s3:GetObject``, so it can find a key for which HEAD would be refused.
+
+Patterns in one folder share one pass over it, which skips what lies between their prefixes.
+"""
 
 from __future__ import annotations
 

@@ -4,6 +4,9 @@ Asks again for a missing key by repeating the HEAD that botocore last signed for
 Building, signing and parsing are four fifths of what a HEAD costs. The repeat goes through botocore's own
 connections, and so through its proxies and certificates. Only a 404 is believed. After any other reply,
 or none, the caller asks botocore as usual.
+
+A bucket that refuses a repeat gets no more of them from that client. A request that got a 403 is never
+repeated, because a 403 could also mean that the signature is too old.
 """
 
 from __future__ import annotations

@@ -4,6 +4,9 @@ Decides which of the batches that are due is checked next, so that no wait starv
 A batch is in the lane that its source names, such as a table's. It is *slow* if its last check was a fault or
 took long. Slow and quick batches share the slots evenly, and so do the lanes within each kind. Slow ones
 never get the last slot.
+
+When a whole lane turns slow at once, a wait in another lane is delayed by at most one ``request_timeout``. If
+more lanes turn slow together than there are slots, the delay can be longer for one round.
 """
 
 from __future__ import annotations
