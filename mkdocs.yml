@@ -1,5 +1,4 @@
 site_name: airflow-deferral-provider
-strict: true
 
 validation:
   omitted_files: warn
@@ -8,7 +7,6 @@ validation:
   anchors: warn
 
 theme:
-  name: material
   font: false  # It would be fetched from another host.
   features: [content.code.copy, navigation.footer]
 

@@ -21,8 +21,9 @@ def on_task_instance_running(task_instance: Any) -> None:
     from airflow_deferral_provider._airflow.sdk import BaseSensorOperator, conf
     from airflow_deferral_provider._airflow.sensors import resume_method
 
-    is_on = conf.get("deferral", "adopt_sensors", fallback=None) or hasattr(task, "_deferral_resume")
-    if resume_method(task_instance) or (is_on and isinstance(task, BaseSensorOperator)):
+    option = "adopt_sensors" if isinstance(task, BaseSensorOperator) else "adopt_operators"
+    is_on = conf.get("deferral", option, fallback=None) or hasattr(task, "_deferral_resume")
+    if is_on or resume_method(task_instance):
         from airflow_deferral_provider._adoption import starting
 
         starting.before_it_runs(task_instance)

@@ -2,6 +2,7 @@ package-name: airflow-deferral-provider
 name: Deferral
 description: Deferrable sensors that hold no worker slot and behave the same in every mode.
 versions:
+  - 0.3.0
   - 0.2.0
   - 0.1.0
 

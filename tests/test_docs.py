@@ -86,7 +86,7 @@ def test_the_tests_in_the_docs_pass(name, tmp_path_factory, monkeypatch):
 
 @pytest.mark.parametrize("page", sorted(ROOT.glob("*.md")), ids=lambda page: page.name)
 def test_links_outside_the_manual_lead_somewhere(page):
-    """MkDocs checks those inside it."""
+    """The build of the site checks those inside it."""
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = ROOT / (path or page.name)
         assert target.exists()

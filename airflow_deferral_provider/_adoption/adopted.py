@@ -40,6 +40,7 @@ class Adopted(ManagedSensor, BaseSensorOperator):
     _is_wrapped_by_hand = True
     #: None in the first run. No argument can carry it, because the sensor's own ``execute()`` calls ours.
     __resume: _Resume | None = None
+    __is_released = False
 
     def __init__(
         self,
@@ -79,7 +80,10 @@ class Adopted(ManagedSensor, BaseSensorOperator):
                 return super().execute(context)
             return self._deferral_run(context).begin()
         event, self.__resume = self.__resume.event, _Resume(None)  # the sensor may wait a second time
-        return self._deferral_run(context).resume(event)
+        run = self._deferral_run(context)
+        result = run.resume(event)
+        self.__is_released = run.is_released
+        return result
 
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
         from airflow_deferral_provider._worker import memory
@@ -100,8 +104,8 @@ class Adopted(ManagedSensor, BaseSensorOperator):
             self.deferrable = False
         self._deferral_own_code(context)
         result, asked = call_execute(self, context), events.parse(event)
-        # The execute() of most official sensors drops what the wait returns.
-        if result is None and isinstance(asked, events.Release) and asked.value is not None:
+        # The execute() of most sensors drops what the wait returns.
+        if self.__is_released and isinstance(asked, events.Release) and asked.value is not None:
             return json.loads(asked.value)
         return result
 

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import dis
 import inspect
+from functools import lru_cache
 from typing import NamedTuple
 
 from airflow_deferral_provider._airflow.dag_files import plain_module_name
 from airflow_deferral_provider._airflow.operators import Code, code_of
+from airflow_deferral_provider._contract.records import Stay
 
 OUR_BASE = "BaseDeferrableSensor"
 #: A poke of these takes a message off a queue, or hides it from the next poke for a while.
@@ -54,6 +57,19 @@ class SensorClass(NamedTuple):
 
 def is_marked_poke_mode_only(cls: type) -> bool:
     return isinstance(inspect.getattr_static(cls, "mode", None), property)
+
+
+@lru_cache(64)
+def why_it_cannot_be_subclassed(cls: type) -> Stay | None:
+    """In any subclass, ``super(type(self), self)`` would call the same method for ever."""
+    for owner in (each for each in cls.__mro__ if not each.__module__.startswith("airflow")):
+        for method in filter(inspect.isfunction, vars(owner).values()):
+            names = [step.argval for step in dis.get_instructions(inspect.unwrap(method))]
+            for first, second, third in zip(names, names[1:], names[2:], strict=False):
+                if first == "super" and (second == "type" or (second, third) == ("self", "__class__")):
+                    reason = f"{owner.__name__} gives super() the class of self, which adoption would change"
+                    return Stay(reason, "Call super() without arguments.")
+    return None
 
 
 def path_of(cls: type) -> str:

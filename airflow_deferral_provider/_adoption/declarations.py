@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from airflow_deferral_provider._adoption import options
-from airflow_deferral_provider._adoption.classes import SensorClass, path_of
+from airflow_deferral_provider._adoption.classes import SensorClass, path_of, why_it_cannot_be_subclassed
 from airflow_deferral_provider._airflow.dag_files import impersonated_user
 from airflow_deferral_provider._airflow.operators import given_argument
 from airflow_deferral_provider._airflow.sdk import conf
@@ -25,6 +25,8 @@ def why_adoption_leaves(task: Any, cls: type) -> Stay | None:
         return NOT_CHOSEN
     if reason := facts.why_it_must_not_defer:
         return Stay(reason, "Give it a pool of its own, or rewrite its poke.")
+    if stay := why_it_cannot_be_subclassed(cls):
+        return stay
     if facts.must_be_named and not options.name_class(path):
         cure = f"If the triggerer sees the same files, add {path} to [deferral] adopt_sensors."
         return Stay("it looks at its worker's own machine", cure)

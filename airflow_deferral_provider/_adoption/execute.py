@@ -37,7 +37,7 @@ def why_the_call_cannot_be_left(method: Any) -> str | None:
     """A deferral leaves the method at that call, as an exception. The reason goes on from its name."""
     if (function := _parsed(method)) is None:
         return "has no source that can be read"
-    if _has_a_decorator(function):
+    if _has_a_decorator(method, function):
         return "has a decorator, whose clean-up may run at the deferral"
     calls = list(filter(is_base_call, ast.walk(function)))
     if not calls or not all(ast.unparse(call).startswith("super(") for call in calls):
@@ -54,16 +54,13 @@ def _obstacle_around_the_call(node: ast.AST) -> str | None:
             return "a `with`, which would end at the deferral"
         case ast.Try(finalbody=[_, *_]) if _waits(node):
             return "a `try` whose `finally` would run at the deferral"
-        case ast.Try(body=body) if any(map(_waits, body)) and any(map(_catches_a_deferral, node.handlers)):
-            return "a `try` whose `except` would catch the deferral"
+        case ast.Try(body=body, handlers=handlers) if any(map(_waits, body)):
+            # Only this one catches the same in both modes. Others may catch the deferral, or miss a failure.
+            if any(each.type is None or ast.unparse(each.type) != "Exception" for each in handlers):
+                return "a `try` whose `except` would meet other errors after a deferral"
         case ast.FunctionDef() | ast.Lambda() if _waits(node):
             return "another function, whose caller may clean up at the deferral"
     return None
-
-
-def _catches_a_deferral(handler: ast.ExceptHandler) -> bool:
-    caught = ast.unparse(handler.type) if handler.type else "BaseException"
-    return "BaseException" in caught or "TaskDeferred" in caught
 
 
 def _parsed(method: Any) -> ast.FunctionDef | None:
@@ -74,13 +71,17 @@ def _parsed(method: Any) -> ast.FunctionDef | None:
     return function if isinstance(function, ast.FunctionDef) else None
 
 
-def _has_a_decorator(function: ast.FunctionDef) -> bool:
+def _has_a_decorator(method: Any, function: ast.FunctionDef) -> bool:
+    while hasattr(method, "__wrapped__"):  # Airflow wraps every execute(), and so may a class's decorator
+        if not getattr(method, "__globals__", {}).get("__name__", "").startswith("airflow."):
+            return True
+        method = method.__wrapped__
     return any(not ast.unparse(each).endswith("override") for each in function.decorator_list)
 
 
 def _is_harmless(method: Any) -> bool:
     function = _parsed(method)
-    return function is not None and not _has_a_decorator(function) and _only_waits(function.body)
+    return function is not None and not _has_a_decorator(method, function) and _only_waits(function.body)
 
 
 def _only_waits(block: list[ast.stmt]) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any
 
 from airflow_deferral_provider._adoption.adopted import Adopted
@@ -16,7 +17,7 @@ from airflow_deferral_provider._airflow.sdk import BaseSensorOperator
 
 
 def adopt_if_chosen(task: Any) -> None:
-    """What the task's code allows is judged only on a worker, since that takes longer than a parse may."""
+    """Most rules are applied only on a worker, since they take longer than a parse may."""
     is_mapped = hasattr(task, "partial_kwargs")
     cls: type = task.operator_class if is_mapped else type(task)
     if issubclass(cls, Adopted | AdoptedJob):
@@ -35,8 +36,14 @@ def adopt_if_chosen(task: Any) -> None:
 
 
 def _is_a_chosen_job(task: Any, cls: type) -> bool:
-    job = JobClass.of(cls) if job_rules.is_chosen(task, cls) else None
-    return job is not None and (job.known is not None or job_rules.is_vouched_for(cls))
+    job = _job_that_may_defer(cls) if job_rules.is_chosen(task, cls) else None
+    return job is not None and (job.has_been_read or job_rules.is_vouched_for(cls))
+
+
+@lru_cache(64)
+def _job_that_may_defer(cls: type) -> JobClass | None:
+    job = JobClass.of(cls)
+    return None if job is None or job.why_it_must_not_defer else job
 
 
 def _change_its_class(task: Any, cls: type, is_mapped: bool) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 from airflow_deferral_provider._adoption import classifier
 from airflow_deferral_provider._adoption.adopted import RESUME_METHOD
 from airflow_deferral_provider._adoption.jobs import record as job_record
+from airflow_deferral_provider._adoption.jobs import rules as job_rules
 from airflow_deferral_provider._adoption.jobs.adopted import AdoptedJob
 from airflow_deferral_provider._adoption.jobs.classes import JobClass
 from airflow_deferral_provider._adoption.subclasses import deferring_subclass
@@ -28,8 +29,10 @@ def before_it_runs(ti: Any) -> None:
     try:
         if method := resume_method(ti):
             _take_back_if_it_was_adopted(ti, method)
-        else:
+        elif isinstance(ti.task, BaseSensorOperator):
             _say_why_it_stays(ti)
+        elif not isinstance(ti.task, AdoptedJob) and (stay := classifier.classify(ti.task).stay):
+            ti.task.log.info("%s", job_rules.in_words(stay))  # an adopted one says so itself
     except Exception as error:  # on Airflow 2, a listener's error would fail the task
         ti.task.log.warning("Could not tell how this task is to wait: %r", error)
 

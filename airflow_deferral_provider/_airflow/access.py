@@ -22,15 +22,19 @@ may_read_tasks = requires_access_dag("GET", _TASKS)
 _xcom_rights: TTLCache[tuple[str, bool], dict[str, bool]] = TTLCache(1024, ttl=300)
 
 
-def readable(user: Any, dag_ids: Collection[str], asked_for: str | None) -> dict[str, bool]:
+def readable(
+    user: Any, dag_ids: Collection[str], missing: Collection[str], asked_for: str | None
+) -> dict[str, bool]:
     """
     Those of the DAGs whose tasks the user may read, and for each whether its XComs may be read too.
 
     It has the rule of Airflow's own list of task instances. Only one thread may call it at a time.
 
+    :param missing: those of them that do not exist, and so are in no list that the auth manager gives.
     :param asked_for: the ``dag_id`` that ``may_read_tasks`` has allowed.
     """
     dags = get_auth_manager().get_authorized_dag_ids(user=user).intersection(dag_ids)
+    dags |= {each for each in missing if _allows(user, "GET", _TASKS, DagDetails(id=each))}
     if asked_for and not _allows(user, "GET", _TASKS, DagDetails()):
         dags &= {asked_for}
     known = _xcom_rights.setdefault((user.get_id(), _allows(user, "GET", _XCOMS, DagDetails())), {})

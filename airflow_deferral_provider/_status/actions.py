@@ -15,7 +15,7 @@ from airflow_deferral_provider._airflow import waiting_tasks, waking
 from airflow_deferral_provider._airflow.waiting_tasks import Selection
 from airflow_deferral_provider._checks.settings import Settings
 from airflow_deferral_provider._contract import events
-from airflow_deferral_provider._contract.plain import printable
+from airflow_deferral_provider._contract.plain import printable, readable
 from airflow_deferral_provider._status.store import WOKEN_KEY
 from airflow_deferral_provider._status.wait import XCOM_KEYS, Wait, wait_of
 
@@ -35,6 +35,11 @@ def release_of(user: str, reason: str, value: str | None) -> events.Release:
             value = json.dumps(json.loads(value), allow_nan=False)
         except (ValueError, RecursionError) as error:
             raise ValueError(f'The value is not JSON: {error}. Put a text in quotes, as in "done".') from None
+        if readable(parsed := json.loads(value)) != parsed:
+            raise ValueError(
+                "Airflow cannot store that value: it has a number of over 64 bits, a character that is not "
+                "text, a reserved key, or too many levels."
+            )
     return events.Release(user, reason, value)
 
 

@@ -49,7 +49,7 @@ CREATE TABLE waits (
 ) WITHOUT ROWID;
 CREATE TABLE live (id PRIMARY KEY);
 CREATE TABLE dags (dag_id PRIMARY KEY, dag_name, has_details) WITHOUT ROWID;
-CREATE TABLE roots (upstream PRIMARY KEY, subject, is_circle) WITHOUT ROWID;
+CREATE TABLE roots (upstream PRIMARY KEY, subject, root_name, is_circle) WITHOUT ROWID;
 """
 # Every query goes through this, so that no search, group or count gives away what the reader may not see.
 _SEEN = """
@@ -57,13 +57,15 @@ FROM dags CROSS JOIN waits USING (dag_id) LEFT JOIN roots ON has_details AND roo
 WHERE mode NOT NULL AND dag_id = ifnull(:dag_id, dag_id)
 """
 _SUBJECT = """coalesce(
-    roots.subject, CASE WHEN has_details AND is_specific THEN awaited END, dag_id || '.' || task_id
+    roots.subject, CASE WHEN has_details AND is_specific THEN awaited END,
+    dag_id || '.' || task_id || ' of ' || run_id
 )"""
 _TEXT = """printf(
     '%s.%s%s %s %s %s %s %s %s %s',
     dag_id, task_id, CASE WHEN map_index >= 0 THEN printf(' [%d]', map_index) END,
     dag_name, display_name, map_label, run_id, operator, "trigger",
-    CASE WHEN has_details THEN printf('%s %s %s %s %s %s', awaited, answer, error, cause, stays, subject) END
+    CASE WHEN has_details
+    THEN printf('%s %s %s %s %s %s %s', awaited, answer, error, cause, stays, subject, root_name) END
 )"""
 _FLAGS = ", ".join(f"ifnull({holds}, 0)" for holds in FLAGS.values())
 _COUNTS = ", ".join(f"count(CASE WHEN {holds} THEN 1 END)" for holds in FLAGS.values())
@@ -88,8 +90,8 @@ class Reader(NamedTuple):
     live_triggerers: Collection[int | None]
     #: Each DAG that may be seen, its displayed name, and whether its XComs may be seen too.
     dags: Iterable[tuple[str, str | None, bool]]
-    #: Each ``upstream`` that leads anywhere, the subject of its root, and whether that is a circle.
-    roots: Iterable[tuple[str, str, bool]]
+    #: Each ``upstream`` that leads anywhere, the subject and name of its root, and whether that is a circle.
+    roots: Iterable[tuple[str, str, str, bool]]
 
 
 class Flagged(NamedTuple):
@@ -141,7 +143,7 @@ class Index:
         self._db.executescript("DELETE FROM live; DELETE FROM dags; DELETE FROM roots")
         self._fill("live", ([each] for each in reader.live_triggerers), 1)
         self._fill("dags", reader.dags, 3)
-        self._fill("roots", reader.roots, 3)
+        self._fill("roots", reader.roots, 4)
 
     def counts(self, query: Query) -> dict[str, int]:
         return dict(zip(FLAGS, self._select(_COUNTS, query).fetchone(), strict=True))

@@ -37,12 +37,12 @@ class Listing:
         #: Those that have waits, or that anything waits for.
         self.dag_ids: set[str] = set()
         self.read_at: float | None = None
-        self._usable_until = 0.0
+        self._usable_until, self._is_expired = 0.0, False
 
     def refresh_if_old(self) -> None:
-        if (began := time.monotonic()) < self._usable_until:
+        if (began := time.monotonic()) < self._usable_until and not self._is_expired:
             return
-        now = time.time()
+        self._is_expired, now = False, time.time()
         with waiting_tasks.one_moment() as session:
             self.live = waiting_tasks.live_triggerers(session)
             runs = self._read_waits(session)
@@ -52,8 +52,8 @@ class Listing:
         self._usable_until = ended + min(10 * (ended - began), _MAX_AGE)
 
     def expire(self) -> None:
-        """Any thread may call this."""
-        self._usable_until = 0.0
+        """Any thread may call this, even during a refresh."""
+        self._is_expired = True
 
     def _read_waits(self, session: Session) -> Collection[waiting_tasks.RunKey]:
         """Reads what has changed, and then each run that differs all the same. Returns all runs."""

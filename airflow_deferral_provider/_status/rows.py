@@ -94,7 +94,9 @@ def steps_as_json(chain: tuple[Step, ...], now: float) -> list[dict[str, Any]]:
             says = f"leads, after {skipped:,} more, to"
         ids = {name: getattr(step, name) for name in ("kind", *Wait._fields[:4], "state")}
         awaited, since = (step.wait.awaited, step.wait.since) if step.wait else (None, None)
-        steps.append({**ids, "name": _name(step), "says": says, "awaited": awaited, "since": spelled(since)})
+        steps.append(
+            {**ids, "name": name_of_step(step), "says": says, "awaited": awaited, "since": spelled(since)}
+        )
     return steps
 
 
@@ -112,7 +114,7 @@ def subject_of(root: Step) -> str:
         case "pool_full":
             return f"the full pool {root.pool}"
     run = f" of {root.run_id}" if root.run_id else ""
-    return f"{_name(root)}{run}, which {what_it_says(root, now=0)}"
+    return f"{name_of_step(root)}{run}, which {what_it_says(root, now=0)}"
 
 
 def what_it_says(root: Step, now: float) -> str:
@@ -139,7 +141,7 @@ def what_it_says(root: Step, now: float) -> str:
     return _STATES.get(root.state) or f"is {str(root.state).replace('_', ' ')}"
 
 
-def _name(step: Step) -> str:
+def name_of_step(step: Step) -> str:
     if step.dag_id is None:
         return "another DAG"
     return name_of(step.dag_id, step.task_id, step.map_index) if step.task_id else step.dag_id

@@ -40,7 +40,10 @@ class View:
                 self.now,
                 listing.live.keys(),
                 ((dag_id, self._names.get(dag_id), details) for dag_id, details in rights.items()),
-                ((text, subject, root.kind == "circle") for text, subject, root in named),
+                (
+                    (text, subject, rows.name_of_step(root), root.kind == "circle")
+                    for text, subject, root in named
+                ),
             )
         )
 

@@ -60,7 +60,7 @@ class Wait(NamedTuple):
     @property
     def subject(self) -> str:
         """Waits with the same one are grouped."""
-        return str(self.awaited) if self.is_specific else f"{self.dag_id}.{self.task_id}"
+        return str(self.awaited) if self.is_specific else f"{self.dag_id}.{self.task_id} of {self.run_id}"
 
     @property
     def can_be_woken(self) -> bool:
@@ -84,6 +84,8 @@ def wait_of(task: WaitingTask, live: dict[int | None, Triggerer]) -> Wait:
         known = None
     if known and known.mode != "deferred":  # it has resumed, and gone on in its own mode
         task = task._replace(woken_by=None)
+    if task.woken_by and (known is None or known.ended_at):  # an official event may look like one of ours
+        task = task._replace(woken_by="other")
     display_name = None if task.display_name == task.task_id else task.display_name
     airflows = (
         *task[:7],

@@ -4,7 +4,8 @@ The part of a snapshot that is stored, as JSON, so that a later process starts f
 A pin is ``[form, content]``. Where a value is left out, the later process keeps what its own parse gives.
 
 Any text may be a secret, and whoever may read XComs can read pins. So a text is encrypted with Airflow's own
-Fernet key, which is not in the database, unless Airflow shows it anyway or it tells a date.
+Fernet key, which is not in the database, unless Airflow shows it anyway or it is a name with a date in it.
+Without a key, a text is kept only if it tells a date.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path, PurePath
@@ -34,6 +35,8 @@ Pins = Sequence[Any]
 MAX_KIB = 64
 _LEFT_OUT = None
 _CONTAINERS: dict[str, type] = {"dict": dict, "list": list, "tuple": tuple, "set": set}
+#: As a command has, unlike a path or a time.
+_HAS_SEVERAL_WORDS = re.compile(r"\s(?!\d\d:)")
 _TELLS_A_DATE = re.compile(r"(?<![0-9A-Za-z])20\d\d([-/_]?)[01]\d\1[0-3]\d(?![0-9A-SU-Za-z])")
 
 
@@ -53,10 +56,10 @@ class Pinner:
         self._folder = os.path.dirname(dag_file)
         self._positional = parameters_of(parsed.value_at((SENSOR, "python_callable")))
 
-    def changes(self, now: Snapshot) -> Pins:
+    def changes(self, now: Snapshot, is_wanted: Callable[[Mark], object] = lambda mark: True) -> Pins:
         """All that has changed since the parse. Raises ``Unstorable`` unless all of it can be stored."""
         pins = []
-        for place in now.changed_since(self._parsed):
+        for place in (each for each in now.changed_since(self._parsed) if is_wanted(now.at(each))):
             mark = NOTHING if now.at(place) == ABSENT else now.at(place)
             try:
                 pins.append([*place, self._pin(mark, self._parsed.at(place), place[1])])
@@ -132,9 +135,12 @@ class Pinner:
     def _guarded(self, value: Any, name: str) -> list[Any]:
         pin = _atom(value, name)
         is_text = isinstance(value, str | bytes | PurePath | UUID)
-        if not is_text or not value or value in self._rendered or _TELLS_A_DATE.search(str(value)):
+        if not is_text or not value or value in self._rendered:
             return pin
-        if (fernet := sealing.airflows_fernet()) is None:
+        fernet, tells_a_date = sealing.airflows_fernet(), _TELLS_A_DATE.search(str(value))
+        if tells_a_date and (fernet is None or not _HAS_SEVERAL_WORDS.search(str(value))):
+            return pin
+        if fernet is None:
             raise _CannotPin
         return ["encrypted", fernet.encrypt(json.dumps(pin).encode()).decode()]
 

@@ -52,6 +52,8 @@ class WorkerRun:
     def __init__(self, current: Try, own_code: OwnCode) -> None:
         self._try = current
         self._own_code = own_code
+        #: Whether a release by hand has ended the wait.
+        self.is_released = False
         #: The last reason for not deferring that has been logged.
         self._told: Stay | None = None
         self._job = current.check.job
@@ -113,7 +115,8 @@ class WorkerRun:
         poke = by_hand.last_poke(release, found, current, self._own_code)
         ending, notices = worker.on_release(current.rules, current.state, release, poke, current.now())
         self._log(notices)
-        if current.ti and not poke.done:
+        self.is_released = not poke.done
+        if current.ti and self.is_released:
             current.ti.xcom_push(key="released", value={"user": release.user, "reason": release.reason})
         return ending
 
@@ -183,21 +186,30 @@ class WorkerRun:
             return check.task.defer(
                 trigger=ending.trigger, method_name=check.resume_at, timeout=ending.timeout
             )
+        self._status.ended()  # a subclass may catch a failure, and go on to defer by itself
         if not isinstance(ending, Succeed):
             _raise(worker.give_up(self._try.rules, ending, work_may_be_running=not self._cancel_job()))
         if self._job:
             self._job.forget()
-        self._status.succeeded()
         return ending.value
 
     def _with_its_result(self, ending: Ending | Handover) -> Succeed | Skip | Fail | Handover:
         current, has_timed_out = self._try, isinstance(ending, Continue)
         if isinstance(ending, Continue):
             self._log([Notice("warning", f"{ending.message}. Going on with what has come.")])
-            ending = Succeed(current.check.result_so_far(ending.poke))
+            ending = Succeed(self._result_so_far(ending))
         if isinstance(ending, Succeed) and current.rules.continue_on_timeout and current.ti:
             current.ti.xcom_push(key="timed_out", value=has_timed_out)
         return ending
+
+    def _result_so_far(self, ending: Continue) -> Any:
+        try:
+            return self._try.check.result_so_far(ending.poke)
+        except Exception as error:
+            if not self.is_released:
+                raise
+            self._log([Notice("error", "What has come cannot be told, so this task returns nothing.")], error)
+            return None
 
     def _cancel_job(self) -> bool:
         return self._job is None or self._job.cancel(self._try.check.describe())

@@ -29,7 +29,7 @@ class StatusWriter:
             status = status._replace(stays=stay.reason, cure=stay.cure)
         self._write(status._replace(cause=trouble.cause, cure=trouble.cure) if trouble else status, fault)
 
-    def succeeded(self) -> None:
+    def ended(self) -> None:
         """A task that has never waited needs no record."""
         if self._last or self._current.state.deferred_at:
             self._write(self._status()._replace(ended_at=self._current.now()), None)

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from anyio import CapacityLimiter, to_thread
-from fastapi import Depends, FastAPI, Header, HTTPException, Query
+from fastapi import Depends, FastAPI, Header, HTTPException, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, JSONResponse
 from fastapi.staticfiles import StaticFiles
 from pydantic import BaseModel, ConfigDict, Field
@@ -59,6 +60,13 @@ app = FastAPI(openapi_url=None)
 app.mount("/static", StaticFiles(directory=_HERE / "static"))
 
 
+@app.exception_handler(RequestValidationError)
+def _refuse_bad_input(request: Request, error: RequestValidationError) -> Response:
+    """FastAPI's own reply quotes the input, and fails if that is something that JSON cannot hold."""
+    problems = [{name: each[name] for name in ("loc", "msg", "type")} for each in error.errors()]
+    return Response(json.dumps({"detail": problems}), 422, media_type="application/json")
+
+
 @app.get("/", dependencies=_GUARDED)
 def page() -> FileResponse:
     return FileResponse(_HERE / "page.html", headers=_HEADERS)
@@ -88,7 +96,8 @@ async def waits(
 
 def _read(user: Any, query: index.Query, in_groups: bool) -> dict[str, Any]:
     _listing.refresh_if_old()
-    rights = access.readable(user, _listing.dag_ids, query.dag_id)
+    missing = _listing.dag_ids - _listing.deployment.dags.keys()
+    rights = access.readable(user, _listing.dag_ids, missing, query.dag_id)
     view = View(_listing, rights)
     body = {
         "now": spelled(view.now),

@@ -7,11 +7,13 @@ import pytest
 from airflow.providers.amazon.aws.operators.batch import BatchOperator
 from airflow.providers.amazon.aws.operators.ecs import EcsRunTaskOperator
 from airflow.providers.cncf.kubernetes.operators.pod import KubernetesPodOperator
+from airflow.providers.cncf.kubernetes.operators.spark_kubernetes import SparkKubernetesOperator
 from airflow.providers.dbt.cloud.operators.dbt import DbtCloudRunJobOperator
 from airflow.providers.google.cloud.operators.bigquery import BigQueryInsertJobOperator
 from airflow.providers.google.cloud.operators.dataproc import DataprocSubmitJobOperator
 
 from airflow_deferral_provider._adoption.classifier import classify
+from airflow_deferral_provider._adoption.jobs.classes import JobClass
 from airflow_deferral_provider._adoption.jobs.known import KNOWN
 from tests.jobs import AthenaOperator, EmrAddStepsOperator, TriggerDagRunOperator, parsed
 
@@ -65,3 +67,19 @@ def test_every_name_in_the_table_is_one_that_the_provider_has():
         }
         assert {*known.mishandled, *known.passed_on_lately, *known.when_deferring} <= parameters
         assert all(hasattr(classes[name], method) for method in known.starting)
+
+
+class SetsCallbacks(KubernetesPodOperator):
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+        self.callbacks = [object]
+
+
+def test_an_argument_counts_however_it_was_set(configure):
+    configure(adopt_operators="*")
+    assert "its callbacks" in classify(parsed(lambda: SetsCallbacks(task_id="job"))).stay.reason
+
+
+def test_an_official_subclass_has_the_faults_of_its_base():
+    job = JobClass.of(SparkKubernetesOperator)
+    assert (job.has_been_read, job.known) == (False, KNOWN["KubernetesPodOperator"])

@@ -1,6 +1,7 @@
 """Which job operators `adopt_operators` takes in, and why it leaves the others."""
 
 import copy
+import functools
 import pickle
 from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
@@ -15,7 +16,7 @@ from airflow_deferral_provider._adoption.classifier import classify
 from airflow_deferral_provider._adoption.jobs.adopted import AdoptedJob
 from airflow_deferral_provider._adoption.jobs.known import KNOWN
 from airflow_deferral_provider._airflow.class_names import is_named_like_a_job_operator
-from airflow_deferral_provider._airflow.sdk import BaseOperator
+from airflow_deferral_provider._airflow.sdk import BaseOperator, BaseSensorOperator
 from airflow_deferral_provider.cli._audit.mapping import first_instance, is_mapped
 from airflow_deferral_provider.sensors import deferrable
 from tests.jobs import WAITING, other_dag, parsed, query, step, steps
@@ -112,6 +113,33 @@ class OwnHook(EmrAddStepsOperator):
         return None
 
 
+class CatchesOne(EmrAddStepsOperator):
+    def execute(self, context):
+        try:
+            return super().execute(context)
+        except KeyError:
+            return None
+
+
+class WrappedFromOutside(Defaults):
+    execute = functools.wraps(Defaults.execute)(lambda self, context: Defaults.execute(self, context))
+
+
+class ByItsOwnType(EmrAddStepsOperator):
+    def __init__(self, **kwargs):
+        super(self.__class__, self).__init__(**kwargs)
+
+
+class OwnHookClass(EmrAddStepsOperator):
+    aws_hook_class = type("OwnHook", (EmrAddStepsOperator.aws_hook_class,), {})
+
+
+class SetsItsHook(EmrAddStepsOperator):
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+        self.hook = None
+
+
 @deferrable
 class OldStyle(EmrAddStepsOperator):
     def execute(self, context):
@@ -138,7 +166,12 @@ def test_code_around_the_call_needs_the_full_path(cls, configure):
     [
         (Finally, "`finally` would run at the deferral"),
         (With, "a `with`"),
-        (CatchesAll, "would catch the deferral"),
+        (CatchesAll, "would meet other errors"),
+        (CatchesOne, "would meet other errors"),
+        (WrappedFromOutside, "has a decorator"),
+        (ByItsOwnType, "the class of self"),
+        (OwnHookClass, "overrides aws_hook_class"),
+        (SetsItsHook, "overrides hook"),
         (Decorated, "has a decorator"),
         (ByName, "does not itself call super"),
         (Indirect, "another function"),
@@ -150,6 +183,7 @@ def test_code_around_the_call_needs_the_full_path(cls, configure):
 def test_code_that_a_deferral_would_run_early_or_skip_is_refused(cls, reason, configure):
     configure(adopt_operators=f"{__name__}.{cls.__name__}")
     assert reason in reason_of(lambda: step(cls))
+    assert type(parsed(lambda: step(cls))) is cls
     with pytest.raises(ValueError, match=reason):
         deferrable(cls)
 
@@ -178,7 +212,7 @@ def test_what_stays(make, reason):
 def test_what_does_not_wait_or_defers_by_itself_is_left_without_a_word():
     verdicts = [
         classify(parsed(make))
-        for make in (lambda: step(wait_for_completion=False), lambda: step(deferrable=True))
+        for make in (lambda: step(wait_for_completion=None), lambda: step(deferrable=True))
     ]
     assert [(each.mode, each.stay, each.is_adopted) for each in verdicts] == [
         ("poke", None, False),
@@ -261,6 +295,17 @@ def test_an_official_class_gets_no_code_of_a_subclass_that_was_adopted_first():
         pass
 
     assert not issubclass((deferrable(Own), deferrable(Official))[1], Own)
+
+
+class OldSensor(BaseSensorOperator):
+    def execute(self, context):
+        return super(type(self), self).execute(context)
+
+
+def test_a_sensor_that_cannot_be_subclassed_keeps_its_class_too(configure):
+    configure(adopt_sensors="*")
+    sensor = parsed(lambda: OldSensor(task_id="job"))
+    assert (type(sensor), "the class of self" in classify(sensor).stay.reason) == (OldSensor, True)
 
 
 def test_burn_counts_every_class_that_a_pattern_may_take():

@@ -155,15 +155,20 @@ def test_a_refresh_asks_the_auth_manager_about_no_single_dag(get, airflow):
 
 
 def test_a_chain_stops_at_a_dag_that_the_user_may_not_see(get, airflow):
+    def steps_to(dag_id):
+        airflow.db.query(
+            "UPDATE xcom SET value = to_jsonb(((value #>> '{}')::jsonb || %s::jsonb)::text), "
+            "timestamp = now() WHERE dag_id = 'sales' AND map_index = 0",
+            [json.dumps({"upstream": json.dumps([dag_id, [1741046400], ["wait"], None, ["success"]])})],
+        )
+        # Only the root has this name.
+        query = {"dag_id": "sales", "search": f"{dag_id}.wait" if dag_id == "reports" else dag_id}
+        [wait] = airflow.wait(lambda: get("everything", **query).json()["waits"], "the chain", 20)
+        return [(step["name"], step["kind"]) for step in wait["blocked_by"]]
+
     airflow.db.query("UPDATE dag_run SET logical_date = '2025-03-04Z' WHERE dag_id = 'reports'")
-    upstream = json.dumps(["reports", [1741046400], ["wait"], None, ["success"]])
-    airflow.db.query(
-        "UPDATE xcom SET value = to_jsonb(((value #>> '{}')::jsonb || %s::jsonb)::text), timestamp = now() "
-        "WHERE dag_id = 'sales' AND map_index = 0",
-        [json.dumps({"upstream": upstream})],
-    )
-    [wait] = airflow.wait(lambda: get("everything", show="blocked").json()["waits"], "the chain", 20)
-    assert [step["name"] for step in wait["blocked_by"]] == ["reports.wait [0]"]
+    assert steps_to("mistyped") == [("mistyped", "no_dag")]
+    assert steps_to("reports") == [("reports.wait [0]", "waiting")]
     response = get("sales_only")
     chains = [wait["blocked_by"] for wait in response.json()["waits"] if wait["blocked_by"]]
     assert ([step["kind"] for [step] in chains], "reports" in response.text) == (["hidden"], False)
@@ -179,6 +184,7 @@ def test_a_chain_stops_at_a_dag_that_the_user_may_not_see(get, airflow):
         ("sales_only", {"dag_id": "reports"}, 403),
         ("everything", {"dag_id": "sale"}, 404),
         ("everything", {}, 422),
+        ("everything", {"dag_id": "\ud800"}, 422),
         ("everything", {"dag_id": "sales", "task": "mistyped"}, 422),
         ("everything", {"dag_id": "sales", "run_id": "a\0"}, 422),
         ("everything", {"dag_id": "sales", "map_index": 2**40}, 422),

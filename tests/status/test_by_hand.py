@@ -160,3 +160,39 @@ def test_a_worker_does_not_wait_for_ever_for_a_trigger_that_says_nothing(logs):
     run = defer(ClaimSensor(), clock=FakeClock())
     run.resume(CHECK | {"last_word_key": run.trigger().plan.last_word_key})
     assert (run.state, "stopped reporting" in logs.warnings[0]) == ("deferred", True)
+
+
+class Matches(sdk.BaseSensorOperator):
+    def poke(self, context):
+        return False
+
+    def execute(self, context):
+        super().execute(context)
+        return []
+
+
+def test_a_given_value_is_the_result_whatever_execute_returns():
+    run = defer(deferrable(Matches)(task_id="wait"))
+    assert run.resume(dump_by_hand(release_of("ana", "by mail", '["a.csv"]'))).value == ["a.csv"]
+
+
+@pytest.mark.parametrize("value", ['{"__classname__": 1}', str(2**70), '"\\ud800"', '"\\u0000"'])
+def test_a_value_that_airflow_cannot_store_is_refused(value):
+    with pytest.raises(ValueError, match="cannot store"):
+        release_of("ana", "why", value)
+
+
+class Fragile(BoardSensor):
+    def result_so_far(self, answer, context):
+        return answer.so_far[0]
+
+
+def test_a_release_succeeds_though_what_has_come_cannot_be_told():
+    run = defer(Fragile()).resume(RELEASE)
+    assert (run.state, run.value) == ("success", None)
+
+
+def test_a_wait_that_has_failed_is_no_longer_ours_to_wake():
+    run = defer(BoardSensor())
+    ANSWERS["*"] = Answer.failed("broken")
+    assert (run.resume(CHECK).state, "ended_at" in run.status) == ("failed", True)

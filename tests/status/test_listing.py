@@ -73,6 +73,15 @@ def test_a_task_that_resumes_holds_no_slot_for_waiting():
         assert listed(resuming, show="holding_slots") == []
 
 
+def test_an_official_event_is_not_read_as_one_of_ours():
+    assert wait(None, state="scheduled", woken_by="answer").woken_by == "other"
+
+
+def test_runs_of_a_task_that_is_not_ours_are_not_one_root():
+    waits = [wait(None, run_id=run_id) for run_id in ("mon", "tue")]
+    assert [row.wait for row in listed(*waits, subject=waits[0].subject)] == waits[:1]
+
+
 def test_once_the_data_has_come_the_wait_is_neither_late_nor_lacking():
     late = STATUS._replace(late_at=NOW - 1, outage_since=NOW - 9)
     [row] = listed(wait(late, state="scheduled", woken_by="found"))

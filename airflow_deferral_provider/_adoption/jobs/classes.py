@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Iterator
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from airflow_deferral_provider._adoption import execute
+from airflow_deferral_provider._adoption.classes import why_it_cannot_be_subclassed
 from airflow_deferral_provider._adoption.jobs.known import KNOWN, Known
 from airflow_deferral_provider._airflow.operators import code_of, methods_of
 from airflow_deferral_provider._airflow.sdk import BaseOperator, BaseSensorOperator
-from airflow_deferral_provider._airflow.sensors import own_classes
+from airflow_deferral_provider._airflow.sensors import attributes_set_by, own_classes
 from airflow_deferral_provider._contract.records import Stay
 
 #: Of the methods that every operator has, these belong to the wait.
@@ -35,8 +38,14 @@ class JobClass(NamedTuple):
         return JobClass(official, tuple(classes[: classes.index(official)]))
 
     @property
-    def known(self) -> Known | None:
-        return KNOWN.get(self.official.__name__) if _is_airflows(self.official) else None
+    def has_been_read(self) -> bool:
+        return _is_airflows(self.official) and self.official.__name__ in KNOWN
+
+    @property
+    def known(self) -> Known:
+        """An official subclass has the faults of its base."""
+        names = (each.__name__ for each in self.official.__mro__ if _is_airflows(each))
+        return next((KNOWN[name] for name in names if name in KNOWN), Known())
 
     @property
     def executes(self) -> list[tuple[str, Any]]:
@@ -56,36 +65,41 @@ class JobClass(NamedTuple):
 
     @property
     def why_it_must_not_defer(self) -> Stay | None:
-        for owner in self.own:
-            if methods_of(owner).defer or {"execute_complete", "trigger_reentry"} & vars(owner).keys():
-                return Stay(
-                    f"{owner.__name__} has code of its own for a deferral", "Pass deferrable=True to use it."
-                )
-            if name := next(filter(self._is_part_of_the_wait, _methods_in(owner)), None):
-                reason = (
-                    f"{owner.__name__} overrides {name}(), which a deferred wait may skip or do otherwise"
-                )
-                return Stay(reason, "Move that code to execute(), before or after super().execute(context).")
+        if stay := next(filter(None, map(self._why_its_class_stays, self.own)), None):
+            return stay
         for name, method in self.executes:
             if obstacle := execute.why_the_call_cannot_be_left(method):
                 cure = "Call super().execute(context) directly, and catch its errors with `except Exception`."
                 return Stay(f"{name}.execute() {obstacle}", cure)
         return None
 
-    def _is_part_of_the_wait(self, name: str) -> bool:
-        if name in _OF_THE_WAIT:
-            return True
-        is_harmless = hasattr(BaseOperator, name) or "openlineage" in name
-        return (
-            hasattr(self.official, name) and not is_harmless and name not in (self.known or Known()).starting
-        )
+    def _why_its_class_stays(self, owner: type) -> Stay | None:
+        if stay := why_it_cannot_be_subclassed(owner):
+            return stay
+        if methods_of(owner).defer or {"execute_complete", "trigger_reentry"} & vars(owner).keys():
+            return Stay(
+                f"{owner.__name__} has code of its own for a deferral", "Pass deferrable=True to use it."
+            )
+        if name := next(self._replaced_parts_of_the_wait(owner), None):
+            reason = f"{owner.__name__} overrides {name}, which a deferred wait may skip or do otherwise"
+            return Stay(reason, "Move that code to execute(), before or after super().execute(context).")
+        return None
+
+    def _replaced_parts_of_the_wait(self, owner: type) -> Iterator[str]:
+        for name, member in vars(owner).items():
+            is_code = inspect.isroutine(member) or isinstance(member, property | type)
+            is_harmless = hasattr(BaseOperator, name) or "openlineage" in name or name in self.known.starting
+            if name in _OF_THE_WAIT or (is_code and hasattr(self.official, name) and not is_harmless):
+                yield name
+            for attribute in sorted(
+                attributes_set_by(member)
+            ):  # such as its hook, which no trigger would use
+                is_cached = isinstance(
+                    inspect.getattr_static(self.official, attribute, None), cached_property
+                )
+                if is_cached and not hasattr(BaseOperator, attribute):
+                    yield attribute
 
 
 def _is_airflows(cls: type) -> bool:
     return cls.__module__.startswith("airflow.")
-
-
-def _methods_in(cls: type) -> list[str]:
-    """Properties count too: the trigger would not use a subclass's ``hook``."""
-    members = vars(cls).items()
-    return [name for name, each in members if inspect.isroutine(each) or isinstance(each, property)]

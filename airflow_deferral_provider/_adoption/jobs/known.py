@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -32,6 +33,8 @@ def _fault_of_a_pod(task: Any) -> Stay | None:
     if os.environ.get("KUBECONFIG"):
         reason = "the official trigger would store the file that KUBECONFIG names, with its credentials"
         return Stay(reason, "Use a Kubernetes connection, and unset that variable.")
+    if task.container_logs not in (None, task.base_container_name):
+        return Stay("the official deferral would ignore its container_logs", "Remove that argument.")
     if task.do_xcom_push:
         reason = "the official deferral loses the result of a pod that a retry finds finished"
         return Stay(reason, "Remove do_xcom_push, if no task reads its result.")
@@ -78,7 +81,7 @@ KNOWN = {
     ),
     "KubernetesPodOperator": Known(
         starting=("build_pod_request_obj", "_get_ti_pod_labels", "_set_name"),
-        mishandled=("callbacks", "progress_callback", "container_logs", "init_container_logs", "config_file"),
+        mishandled=("callbacks", "progress_callback", "init_container_logs", "config_file"),
         other_fault=_fault_of_a_pod,
         copied_secrets=("connection_extras",),
         aliases={"remote_pod": "pod"},
@@ -89,7 +92,7 @@ KNOWN = {
 
 def why_its_trigger_would_be_wrong(task: Any, official: type, known: Known) -> Stay | None:
     for name in known.mishandled:
-        if given_argument(task, name):
+        if given_argument(task, name) or _has_been_set(task, official, name):
             reason = f"the official trigger would ignore or mishandle its {name}"
             return Stay(reason, "Remove that argument, if it can do without.")
     for name in known.passed_on_lately:
@@ -97,3 +100,9 @@ def why_its_trigger_would_be_wrong(task: Any, official: type, known: Known) -> S
             reason = f"this release of its provider does not give {name} to the trigger"
             return Stay(reason, "Set that in its connection, or upgrade the provider.")
     return known.other_fault(task)
+
+
+def _has_been_set(task: Any, official: Any, name: str) -> bool:
+    """By a subclass, which need not pass it as an argument."""
+    parameter, value = inspect.signature(official.__init__).parameters.get(name), getattr(task, name, None)
+    return bool(value) and (parameter is None or value != parameter.default)

@@ -42,7 +42,9 @@ class Record(NamedTuple):
 
 
 def _is_unstorable(name: str, value: Any) -> bool:
-    is_a_kubeconfig = name == "config_dict" and bool(value)  # its secrets have names that nothing masks
+    is_a_kubeconfig = name in ("config_dict", "connection_extras") and bool(
+        value
+    )  # nothing masks its secrets
     return is_a_kubeconfig or not can_store(name, plain.encode(value))
 
 

@@ -53,10 +53,14 @@ def why_it_stays(task: Any, job: JobClass) -> Stay | None:
         return job.why_it_must_not_defer
     return (
         _why_its_job_would_not_be_stopped(task, job.official)
-        or (job.known and why_its_trigger_would_be_wrong(task, job.official, job.known))
+        or why_its_trigger_would_be_wrong(task, job.official, job.known)
         or (None if is_wrapped(cls) else _what_the_dag_declares(task))
         or (None if is_vouched_for(cls) else _why_it_must_be_named(cls, job))
     )
+
+
+def in_words(stay: Stay) -> str:
+    return f"This task is not adopted, because {stay.reason}. {stay.cure}"
 
 
 def _what_the_dag_declares(task: Any) -> Stay | None:
@@ -69,12 +73,14 @@ def _what_the_dag_declares(task: Any) -> Stay | None:
 
 def _why_it_must_be_named(cls: type, job: JobClass) -> Stay | None:
     naming = f"add {path_of(cls)} to [deferral] adopt_operators."
-    if not job.known:
+    if not job.has_been_read:
         reason = f"this package does not know whether {job.official.__name__} ends alike when it is deferred"
         return Stay(reason, f"If its source shows that it does, {naming}")
     if owner := job.class_with_code_around_the_call:
         reason = f"{owner}.execute() has code of its own around super().execute()"
-        return Stay(reason, f"If what comes before that call may be repeated, {naming}")
+        return Stay(
+            reason, f"If what comes before that call may be repeated after the job has ended, {naming}"
+        )
     return None
 
 
@@ -97,4 +103,4 @@ def _why_its_job_would_not_be_stopped(task: Any, official: Any) -> Stay | None:
 
 
 def _is_off(task: Any, switches: tuple[str, ...]) -> bool:
-    return any(getattr(task, name, True) is False for name in switches)
+    return any(not getattr(task, name, True) for name in switches)

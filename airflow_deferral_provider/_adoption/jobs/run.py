@@ -10,7 +10,6 @@ from typing import Any
 
 from airflow_deferral_provider._adoption.jobs import record, rules
 from airflow_deferral_provider._adoption.jobs.classes import JobClass
-from airflow_deferral_provider._adoption.jobs.known import Known
 from airflow_deferral_provider._adoption.jobs.record import Record
 from airflow_deferral_provider._adoption.jobs.values import Values
 from airflow_deferral_provider._airflow import jobs, sdk, sensors
@@ -31,19 +30,21 @@ class JobRun:
     def __init__(self, task: Any, context: Any) -> None:
         job = JobClass.of(type(task))
         assert job is not None
-        self.task, self.context, self._job, self._known = task, context, job, job.known or Known()
-        self._values = Values(task, context)
-        ti = context.get("ti")
+        self.task, self.context, self._job, self._known = task, context, job, job.known
+        self.values = Values(task, context)
+        ti, running = ((context or {}).get(name) for name in ("ti", "task"))
+        #: False for an operator that another task's code has made, and runs.
+        self._is_the_task = getattr(ti, "task_id", None) == task.task_id and type(running) is type(task)
         #: None in the first run, and if the task has deferred by itself.
-        self.record = record.load(ti) if sensors.resume_method(ti) else None
+        self.record = record.load(ti) if self._is_the_task and sensors.resume_method(ti) else None
         #: On a resume, what ``super().execute()`` is to return or raise, until it has.
         self._outcome: Step | None = None
-        self._has_a_job = self.record is not None
+        self._has_a_job, self._has_a_second_job = self.record is not None, False
         if self.record:
-            self._values.restore(self.record.pins_before_execute)
+            self.values.restore(self.record.pins_before_execute)
             sensors.skip_hooks(task)
-        else:
-            self._values.follow_the_hooks()
+        elif self._is_the_task:
+            jobs.after_the_hooks(task, _note_what_the_hooks_set)
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         """A copy of the task makes its own."""
@@ -55,12 +56,13 @@ class JobRun:
             outcome, self._outcome = self._outcome, None
             return outcome()
         if self._has_a_job:  # a resume could not tell a second job's outcome from the first's
+            self._has_a_second_job = True
             with jobs.switched(self.task, False, {}):
                 return official_execute()
-        if not rules.concerns(self.task):
+        if not (self._is_the_task and rules.concerns(self.task)):
             return official_execute()
         if stay := self._why_it_stays():
-            self.task.log.info("This task is not adopted, because %s. %s", *stay)
+            self.task.log.info("%s", rules.in_words(stay))
             return official_execute()
         self._has_a_job = True
         return self._with_deferral_on(official_execute)
@@ -92,8 +94,8 @@ class JobRun:
         return result
 
     def stop_the_job(self, official_on_kill: Step) -> None:
-        if self.record:
-            self._values.restore(self.record.pins_at_the_deferral)
+        if self.record and not self._has_a_second_job:
+            self.values.restore(self.record.pins_at_the_deferral)
             # The operator's own may need objects that only the first process had.
             if jobs.has_on_kill(type(trigger := self.record.trigger())):
                 jobs.kill(trigger)
@@ -101,10 +103,13 @@ class JobRun:
         official_on_kill()
 
     def _why_it_stays(self) -> Stay | None:
-        if stay := rules.why_it_stays(self.task, self._job) or self._values.pin_before_the_job_starts():
+        if stay := rules.why_it_stays(self.task, self._job) or self._pin_its_values():
             return stay
         may_defer = deferrable_argument(self.task) or deployment.get().triggerer_may_be_alive()
         return None if may_defer else _NO_TRIGGERER
+
+    def _pin_its_values(self) -> Stay | None:
+        return self.values.pin_before_the_job_starts(self._job.goes_on_after_the_call)
 
     def _with_deferral_on(self, step: Step) -> Any:
         """Runs official code. If that defers and the task cannot leave, this worker runs the trigger."""
@@ -134,16 +139,16 @@ class JobRun:
         """With the reason for which no other process could go on from it, if there is one."""
         vars(deferral.trigger).update(dict.fromkeys(self._known.copied_secrets))
         path, arguments = deferral.trigger.serialize()
-        pinned, lost = self._values.pin_at_the_deferral()
+        pinned, lost = self.values.pin_at_the_deferral()
         limit, earlier = self.task.execution_timeout, self.record
         kept = Record(
-            deadline=self._values.execute_began_at + limit.total_seconds() if limit else None,
+            deadline=self.values.execute_began_at + limit.total_seconds() if limit else None,
             trigger_path=path,
             trigger_arguments=plain.encode(arguments),
             method=deferral.method_name,
             method_arguments=plain.encode(deferral.kwargs or {}),
             repeats_execute=bool(self._job.executes),
-            pins_before_execute=self._values.before_execute,
+            pins_before_execute=self.values.before_execute,
             pins_at_the_deferral=pinned,
         )
         if earlier:  # the official code has deferred again
@@ -177,7 +182,7 @@ class JobRun:
         )
 
     def _finish(self, kept: Record, event: Any) -> Any:
-        self._values.restore(kept.pins_at_the_deferral)
+        self.values.restore(kept.pins_at_the_deferral)
         if _status_of(event) in ("airflow", "error") and not _has_timed_out(kept, event):
             event = self._watch_on_this_worker(kept, event)
         if _has_timed_out(kept, event):
@@ -193,6 +198,10 @@ class JobRun:
             raise sdk.AirflowException(last_line)
         self.task.log.warning("The trigger has met an error, so this worker looks at the job: %s", last_line)
         return jobs.first_event(kept.trigger(), kept.deadline)
+
+
+def _note_what_the_hooks_set(context: Any) -> None:
+    context["task"].deferral_run(context).values.note_what_the_hooks_set()
 
 
 def _status_of(event: Any) -> Any:

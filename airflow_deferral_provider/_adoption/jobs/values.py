@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
-from airflow_deferral_provider._airflow import jobs, sensors
+from airflow_deferral_provider._airflow import sensors
 from airflow_deferral_provider._contract import stays
 from airflow_deferral_provider._contract.records import Stay
 from airflow_deferral_provider._traces import pins
@@ -28,15 +28,11 @@ class Values:
         self._parsed = self._after_hooks = self._at_the_call = self._snapshot()
         self.before_execute: Pins = []
 
-    def follow_the_hooks(self) -> None:
-        """In the first run. No resume runs them, so what they set has to be kept."""
+    def note_what_the_hooks_set(self) -> None:
+        """In the first run. No resume runs them, so that has to be kept."""
+        self.execute_began_at, self._after_hooks = time.time(), self._snapshot()
 
-        def note(context: Any) -> None:
-            self.execute_began_at, self._after_hooks = time.time(), self._snapshot()
-
-        jobs.after_the_hooks(self._task, note)
-
-    def pin_before_the_job_starts(self) -> Stay | None:
+    def pin_before_the_job_starts(self, has_code_after_the_call: bool) -> Stay | None:
         self._at_the_call = self._snapshot()
         if not (self._parsed and self._after_hooks and self._at_the_call):
             return _TOO_MUCH
@@ -45,6 +41,8 @@ class Values:
         pinner = pins.Pinner(self._parsed, self._dag_file, rendered)
         try:
             by_hooks = pinner.changes(self._after_hooks)
+            if has_code_after_the_call:  # the repeat makes objects again, but may give a text another value
+                pins.Pinner(self._after_hooks, self._dag_file).changes(self._at_the_call, texts_in)
         except pins.Unstorable as error:
             return stays.unstorable(spelled([error.place]))
         clients = self._after_hooks.clients_made_since(self._parsed)

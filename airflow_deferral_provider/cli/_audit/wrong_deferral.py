@@ -31,8 +31,8 @@ def _way_to_keep_the_code(operator: Any) -> str:
     if job is None or job.why_it_must_not_defer:
         return f"{skipped_code.CURE}, or pass deferrable=False."
     return (
-        f"If what comes before that call may be repeated, add {path_of(operator.__class__)} to "
-        "[deferral] adopt_operators. Otherwise pass deferrable=False."
+        f"If what comes before that call may be repeated after the job has ended, "
+        f"add {path_of(operator.__class__)} to [deferral] adopt_operators. Otherwise pass deferrable=False."
     )
 
 

@@ -1,14 +1,16 @@
 """An adopted job's runs on workers, with the official operators and triggers against a stand-in for AWS."""
 
 import json
+import pickle
 import uuid
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 from airflow.providers.amazon.aws.operators.athena import AthenaOperator
 from airflow.providers.amazon.aws.operators.emr import EmrAddStepsOperator
 
-from airflow_deferral_provider._airflow.sdk import AirflowSkipException, AirflowTaskTimeout
+from airflow_deferral_provider._airflow.sdk import AirflowSkipException, AirflowTaskTimeout, BaseOperator
 from airflow_deferral_provider.sensors import deferrable
 from airflow_deferral_provider.testing import SensorRun
 from dev.harness.aws_jobs import AwsJobs
@@ -150,3 +152,58 @@ def test_a_secret_is_not_stored_with_a_trigger(aws):
     run = SensorRun(task).start()
     assert (run.state, run.value, run.triggers) == ("success", "at_once", [])
     assert "proxy-s3cret" not in str(run.xcoms)
+
+
+@deferrable
+class KeepsAToken(EmrAddStepsOperator):
+    def execute(self, context):
+        self.run_token = uuid.uuid4().hex
+        return [*super().execute(context), self.run_token]
+
+
+def test_a_text_that_cannot_be_kept_for_the_rest_of_execute_keeps_the_slot(aws):
+    run = SensorRun(parsed(lambda: step(KeepsAToken, steps=steps("at_once")))).start()
+    assert (run.state, run.worker_runs) == ("success", 1)
+
+
+@deferrable
+class Dated(EmrAddStepsOperator):
+    def execute(self, context):
+        self.command = "load --date 2027-01-01 -p hunter2xyz"
+        return super().execute(context)
+
+
+def test_a_command_with_a_date_in_it_is_encrypted(aws):
+    assert "hunter2xyz" not in str(deferred(lambda: step(Dated)).xcoms)
+
+
+@deferrable
+class KilledInItsSecondJob(AthenaOperator):
+    def execute(self, context):
+        super().execute(context)
+        self.query = "at_once"
+        super().execute(context)
+        self.on_kill()
+
+
+def test_a_kill_during_a_second_job_stops_that_one(aws):
+    run = deferred(lambda: query(KilledInItsSecondJob, deferrable=True))
+    aws.end("load")
+    assert run.finish().state == "success"
+    stops = [json.loads(each.body) for each in aws.requests if "Stop" in each.headers["X-Amz-Target"]]
+    assert stops == [{"QueryExecutionId": "at_once"}]
+
+
+class Outer(BaseOperator):
+    def execute(self, context):
+        return step(deferrable(EmrAddStepsOperator), steps=steps("at_once")).execute(context)
+
+
+def test_an_operator_inside_another_task_does_not_defer_that_task(aws):
+    assert SensorRun(parsed(lambda: Outer(task_id="job"))).start().value == ["at_once"]
+
+
+def test_a_rendered_task_can_be_pickled():
+    task = step(Checked)
+    task.render_template_fields({"task": task, "ti": SimpleNamespace(task_id="job")})
+    assert type(pickle.loads(pickle.dumps(task))) is Checked

@@ -17,6 +17,8 @@ from airflow_deferral_provider._contract.cursor import Cursor
 from airflow_deferral_provider.testing import SensorRun
 from tests import backends
 from tests.backends import job
+from tests.jobs import parsed, step
+from tests.servers.adoption.test_jobs import Checked
 from tests.support import defer, first_event, on
 
 RELEASES = [json.loads(path.read_text()) for path in sorted(backends.ROOT.glob("tests/stored/*.json"))]
@@ -42,7 +44,9 @@ def test_a_stored_wait_and_its_events_resume(wait, request, monkeypatch, wall_cl
     wall_clock.advance(wait["at"] - time.time())
     backend = getattr(backends, wait["backend"])(request)
     sensor = backend.sensor(deferrable=True)
-    if digest := (condition := wait["trigger"][1]["condition"]).get("deferral_connection"):
+    arguments = wait["trigger"][1]
+    condition = arguments["condition"]
+    if digest := arguments.get("connection_digest") or condition.get("deferral_connection"):
         # The server has moved since.
         wait = json.loads(json.dumps(wait).replace(digest, digest_of(look_up(condition["conn_id"]))))
     for event in wait["rechecks"]:
@@ -63,6 +67,19 @@ def test_a_stored_job_is_not_submitted_again(wait, request, monkeypatch, wall_cl
     backend.server.reply("/jobs/7", 200, {"state": "done"})
     assert deferred_as_stored(job(backend, deferrable=True), wait).finish().value == {"state": "done"}
     assert {sent.method for sent in backend.server.requests} == {"GET"}
+
+
+@pytest.mark.parametrize("wait", [release["adopted_job"] for release in RELEASES if "adopted_job" in release])
+def test_a_stored_adopted_job_runs_the_rest_of_its_execute(wait):
+    run = deferred_as_stored(parsed(lambda: step(Checked)), wait).resume(wait["found"])
+    assert run.value == {"job": wait["name"], "ticket": wait["name"].removeprefix("load-")}
+
+
+@on(backends.File)
+@pytest.mark.parametrize("asked", [release["by_hand"] for release in RELEASES if "by_hand" in release])
+def test_a_stored_check_and_release_resume(asked, backend):
+    run = defer(backend.sensor())
+    assert (run.resume(asked["check"]).state, run.resume(asked["release"]).value) == ("deferred", "given")
 
 
 def announced(trigger, watcher):
