@@ -10,7 +10,9 @@ from .airflow import Airflow
 
 NO_ARGUMENTS = '{"__var": {}, "__type": "dict"}'
 # Copies of one task instance, each with a trigger and a status. A wait's number is its map index.
+# Foreign keys are not checked: with the statistics of an empty table, each check would read the whole table.
 FILL = """
+SET LOCAL session_replication_role = replica;
 WITH triggers AS (
     INSERT INTO trigger (classpath, kwargs, created_date)
     SELECT 'airflow_deferral_provider.triggers.S3KeyTrigger', %(arguments)s, now() - interval '1 min'
