@@ -64,8 +64,6 @@ nav:
           - reference/sensors/http-job.md
           - reference/sensors/redis-key.md
           - reference/sensors/date-time.md
-          - reference/sensors/time.md
-          - reference/sensors/time-delta.md
           - reference/sensors/check.md
           - reference/sensors/complete-data.md
           - reference/sensors/databases.md
