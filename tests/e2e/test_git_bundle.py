@@ -16,13 +16,14 @@ PAGE = (ROOT / "docs/guides/rolling-out.md").read_text()
 DAG_FILE = """
 from airflow.providers.redis.sensors.redis_key import RedisKeySensor
 from airflow.sdk import DAG
+class OwnSensor(RedisKeySensor):
+    def poke(self, context):  # which only a helper can run
+        return super().poke(context)
 {more}
 with DAG("pinned"):
-    RedisKeySensor(task_id="wait", redis_conn_id="redis_default", key="ready", poke_interval=1)
+    OwnSensor(task_id="wait", redis_conn_id="redis_default", key="ready", poke_interval=1)
 """
-WRAPPING = (
-    "from airflow_deferral_provider.sensors import deferrable\nRedisKeySensor = deferrable(RedisKeySensor)"
-)
+WRAPPING = "from airflow_deferral_provider.sensors import deferrable\nOwnSensor = deferrable(OwnSensor)"
 
 
 def test_a_run_needs_the_package_for_as_long_as_its_commit_imports_it(world, tmp_path):
