@@ -153,11 +153,11 @@ def _is_pure(node: ast.AST) -> bool:
 def block_goes_on(block: list[ast.stmt], later: list[ast.stmt]) -> bool:
     """``later`` is what runs after the block."""
     for position, statement in enumerate(block):
-        if not any(map(is_base_call, ast.walk(statement))):
+        if not _waits(statement):
             continue
         rest = [*block[position + 1 :], *later]
         if isinstance(statement, ast.If):
-            tests_result = any(map(is_base_call, ast.walk(statement.test)))
+            tests_result = _waits(statement.test)
             if tests_result or block_goes_on(statement.body, rest) or block_goes_on(statement.orelse, rest):
                 return True
         elif not isinstance(statement, ast.Return | ast.Expr | ast.Assign | ast.AnnAssign):

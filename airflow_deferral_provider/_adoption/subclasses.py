@@ -67,11 +67,9 @@ def adopt_in_place(cls: type) -> type:
         if not job.own:
             return deferring_subclass(cls)
         if not issubclass(cls, AdoptedJob):
-            cls.__bases__ = (
-                *(each for each in cls.__bases__ if each in job.own),
-                AdoptedJob,
-                *_from(job, cls),
-            )
+            own = [each for each in cls.__bases__ if each in job.own]
+            others = [each for each in cls.__bases__ if each not in (*job.own, job.official)]
+            cls.__bases__ = (*own, AdoptedJob, job.official, *others)
     else:
         bases = list(cls.__bases__)
         last = max(index for index, base in enumerate(bases) if issubclass(base, BaseSensorOperator))
@@ -79,8 +77,3 @@ def adopt_in_place(cls: type) -> type:
         cls.__bases__ = tuple(bases)
         cls._template_the_clock_times()  # type: ignore[attr-defined]
     return cls
-
-
-def _from(job: JobClass, cls: type) -> list[type]:
-    """The official class, and the bases that come after it."""
-    return list(dict.fromkeys([job.official, *(each for each in cls.__bases__ if each not in job.own)]))

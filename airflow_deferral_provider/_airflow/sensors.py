@@ -74,6 +74,10 @@ def attributes_set_by(method: Any) -> set[str]:
     }
 
 
+def is_cached_property(cls: type, attribute: str) -> bool:
+    return isinstance(inspect.getattr_static(cls, attribute, None), cached_property)
+
+
 def hooks_of(sensor: Any) -> list[Any]:
     """The user's code that Airflow runs before ``execute()``, and again before each resume."""
     callbacks = sensor.on_execute_callback or []

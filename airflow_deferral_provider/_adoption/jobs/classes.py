@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from airflow_deferral_provider._adoption import execute
@@ -12,7 +11,7 @@ from airflow_deferral_provider._adoption.classes import why_it_cannot_be_subclas
 from airflow_deferral_provider._adoption.jobs.known import KNOWN, Known
 from airflow_deferral_provider._airflow.operators import code_of, methods_of
 from airflow_deferral_provider._airflow.sdk import BaseOperator, BaseSensorOperator
-from airflow_deferral_provider._airflow.sensors import attributes_set_by, own_classes
+from airflow_deferral_provider._airflow.sensors import attributes_set_by, is_cached_property, own_classes
 from airflow_deferral_provider._contract.records import Stay
 
 #: Of the methods that every operator has, these belong to the wait.
@@ -91,13 +90,9 @@ class JobClass(NamedTuple):
             is_harmless = hasattr(BaseOperator, name) or "openlineage" in name or name in self.known.starting
             if name in _OF_THE_WAIT or (is_code and hasattr(self.official, name) and not is_harmless):
                 yield name
-            for attribute in sorted(
-                attributes_set_by(member)
-            ):  # such as its hook, which no trigger would use
-                is_cached = isinstance(
-                    inspect.getattr_static(self.official, attribute, None), cached_property
-                )
-                if is_cached and not hasattr(BaseOperator, attribute):
+            # Such as its hook, which no trigger would use.
+            for attribute in sorted(attributes_set_by(member)):
+                if is_cached_property(self.official, attribute) and not hasattr(BaseOperator, attribute):
                     yield attribute
 
 

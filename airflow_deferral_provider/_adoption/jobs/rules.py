@@ -49,8 +49,8 @@ def why_it_stays(task: Any, job: JobClass) -> Stay | None:
     cls = task.__class__
     if missing := private.missing("adoption"):
         return Stay(f"this Airflow has no {missing[0]}", "Upgrade airflow-deferral-provider.")
-    if job.why_it_must_not_defer or deferrable_argument(task):
-        return job.why_it_must_not_defer
+    if (stay := job.why_it_must_not_defer) or deferrable_argument(task):
+        return stay
     return (
         _why_its_job_would_not_be_stopped(task, job.official)
         or why_its_trigger_would_be_wrong(task, job.official, job.known)

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import inspect
 import time
 from collections.abc import Iterable
-from functools import cached_property
 from typing import Any
 
 from airflow_deferral_provider._airflow import sensors
@@ -76,7 +74,7 @@ class Values:
             return None
 
     def _is_cached(self, attribute: str) -> bool:
-        return isinstance(inspect.getattr_static(type(self._task), attribute, None), cached_property)
+        return sensors.is_cached_property(type(self._task), attribute)
 
     @property
     def _dag_file(self) -> str:

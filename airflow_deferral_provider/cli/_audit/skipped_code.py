@@ -9,7 +9,6 @@ from airflow_deferral_provider._adoption.classifier import is_ours
 from airflow_deferral_provider._adoption.execute import block_goes_on
 from airflow_deferral_provider._airflow.operators import code_of
 from airflow_deferral_provider.cli._audit.load import Folder
-from airflow_deferral_provider.cli._audit.source import first_line
 
 CURE = "Run that code from an execute_complete() too, after super().execute_complete()"
 
@@ -22,8 +21,7 @@ def class_that_loses_code(operator: Any, folder: Folder) -> str | None:
         if "execute_complete" in vars(owner) or owner.__module__.startswith("airflow."):
             return None
         if code := getattr(inspect.unwrap(vars(owner).get("execute", object)), "__code__", None):
-            functions = folder.source(code.co_filename).functions
-            execute = next((each for each in functions if first_line(each) == code.co_firstlineno), None)
+            execute = folder.source(code.co_filename).function_of(code)
             if execute and block_goes_on(execute.body, []):
                 return owner.__name__
     return None

@@ -9,7 +9,6 @@ from typing import Any
 from airflow_deferral_provider._airflow.sdk import BaseSensorOperator
 from airflow_deferral_provider.cli._audit import mapping
 from airflow_deferral_provider.cli._audit.load import Folder
-from airflow_deferral_provider.cli._audit.source import first_line
 
 MESSAGE = "Its function polls in a loop with time.sleep(), and holds a worker slot all the while."
 CURE = (
@@ -26,9 +25,10 @@ def polls(node: Any, folder: Folder) -> bool:
     code = getattr(inspect.unwrap(function), "__code__", function.__code__)
     if "sleep" not in (*code.co_names, *code.co_varnames):
         return False
-    definitions = folder.source(code.co_filename).functions
-    own = (each for each in definitions if first_line(each) == code.co_firstlineno)
-    return any(_is_open_ended(loop) and _sleeps(loop) for each in own for loop in ast.walk(each))
+    definition = folder.source(code.co_filename).function_of(code)
+    return definition is not None and any(
+        _is_open_ended(each) and _sleeps(each) for each in ast.walk(definition)
+    )
 
 
 def _is_open_ended(node: ast.AST) -> bool:

@@ -9,6 +9,7 @@ import zipfile
 from functools import cached_property
 from importlib.util import decode_source
 from pathlib import Path
+from types import CodeType
 from typing import NamedTuple
 
 
@@ -51,15 +52,16 @@ class SourceFile:
         """Outer ones first."""
         return [node for node in ast.walk(self.tree) if isinstance(node, ast.FunctionDef)]
 
+    def function_of(self, code: CodeType) -> ast.FunctionDef | None:
+        for each in self.functions:
+            if (each.decorator_list[0] if each.decorator_list else each).lineno == code.co_firstlineno:
+                return each
+        return None
+
     @cached_property
     def comments(self) -> list[tokenize.TokenInfo]:
         tokens = tokenize.generate_tokens(io.StringIO(self.text).readline)
         return [token for token in tokens if token.type == tokenize.COMMENT]
-
-
-def first_line(function: ast.FunctionDef) -> int:
-    """As its code object has it."""
-    return (function.decorator_list[0] if function.decorator_list else function).lineno
 
 
 class Place(NamedTuple):
