@@ -60,6 +60,7 @@ config:
       min_deferral:
         description: >
           Seconds for which a trigger holds its event after the task defers, and the shortest reschedule.
+          A task with an adopted job polls it for this long before it defers.
           The scheduler can fail a task that runs again before the executor has reported its last run.
         version_added: 0.1.0
         type: float

@@ -107,7 +107,7 @@ def call_execute(task: Any, context: Any) -> Any:
 
 def have_this_run_reported_promptly() -> None:
     """
-    Keeps a job that ends at once from failing its task, on Airflow 3.
+    Keeps a job that ends just after the deferral from failing its task, on Airflow 3.
 
     If a task's output closes before its process can be reaped, its supervisor sleeps for five seconds. The
     executor then reports this run so late that the scheduler takes it for the resume, and fails the task.

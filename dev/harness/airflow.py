@@ -261,10 +261,10 @@ class Run:
     def xcom(self, task_id: str, map_index: int = -1, key: str = "return_value") -> Any:
         return self.airflow.db.xcom(self.dag_id, self.run_id, task_id, map_index, key)
 
-    def log(self, task_id: str) -> str:
+    def log(self, task_id: str, files: str = "*.log") -> str:
         """All tries of a task, with its triggers' lines. On Airflow 3 each line is JSON."""
         folder = self.airflow.home / f"logs/dag_id={self.dag_id}/run_id={self.run_id}/task_id={task_id}"
-        return "".join(file.read_text() for file in sorted(folder.rglob("*.log")))
+        return "".join(file.read_text() for file in sorted(folder.rglob(files)))
 
     def wait(self, state: str, *task_ids: str, times: int = 1, timeout: float = 180) -> None:
         """Wait until each instance of the tasks has entered `state` that many times, even if it has left.

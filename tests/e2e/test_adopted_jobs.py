@@ -4,7 +4,7 @@ import pytest
 
 from dev.harness.airflow import COMPONENTS, connection_env
 from dev.harness.aws_jobs import AwsJobs
-from tests.e2e.world import DEFERRED_ONCE, FAULT_DAGS, wait_for_log
+from tests.e2e.world import DEFERRED_ONCE, FAULT_DAGS, POKED, wait_for_log
 
 pytestmark = [pytest.mark.e2e, pytest.mark.exhaustive, pytest.mark.timeout(900)]
 
@@ -83,7 +83,7 @@ def test_every_job_ends_as_it_did_before(airflow, world, aws):
 def test_jobs_that_end_at_once_fail_no_task(airflow):
     run = airflow.trigger("quick")["quick"]
     run.finish()
-    assert [task.history for task in run.tasks()] == [DEFERRED_ONCE] * 8
+    assert [task.history for task in run.tasks()] == [POKED] * 8
 
 
 def test_turning_it_off_loses_neither_the_job_nor_the_rest_of_execute(airflow, world, aws):

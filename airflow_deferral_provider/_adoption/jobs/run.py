@@ -8,7 +8,7 @@ from datetime import timedelta
 from functools import partial
 from typing import Any
 
-from airflow_deferral_provider._adoption.jobs import record, rules
+from airflow_deferral_provider._adoption.jobs import quick_jobs, record, rules
 from airflow_deferral_provider._adoption.jobs.classes import JobClass
 from airflow_deferral_provider._adoption.jobs.record import Record
 from airflow_deferral_provider._adoption.jobs.values import Values
@@ -112,7 +112,7 @@ class JobRun:
         return self.values.pin_before_the_job_starts(self._job.goes_on_after_the_call)
 
     def _with_deferral_on(self, step: Step) -> Any:
-        """Runs official code. If that defers and the task cannot leave, this worker runs the trigger."""
+        """Runs official code. This worker sees to a job that ends at once, or whose task cannot leave."""
         while True:
             try:
                 with jobs.switched(self.task, True, self._known.when_deferring):
@@ -127,11 +127,14 @@ class JobRun:
             finally:
                 vars(self.task).update({a: getattr(self.task, b) for a, b in self._known.aliases.items()})
             kept, obstacle = self._record_of(deferral)
-            if not obstacle:
-                self._save(kept)
-                raise self._deferral_with(kept, deferral)
-            self.task.log.info("This task waits for its job in its slot, because %s.", obstacle)
-            event = jobs.first_event(deferral.trigger)
+            if obstacle:
+                self.task.log.info("This task waits for its job in its slot, because %s.", obstacle)
+                event = jobs.first_event(deferral.trigger)
+            else:
+                event = quick_jobs.early_event(kept.trigger)
+                if event is None or _status_of(event) == "error":  # which may be this worker's own
+                    self._save(kept)
+                    raise self._deferral_with(kept, deferral)
             step = partial(getattr(self.task, deferral.method_name), self.context, **(deferral.kwargs or {}))
             step = partial(step, event=event)
 

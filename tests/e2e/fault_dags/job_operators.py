@@ -102,7 +102,7 @@ for dag_id in ("adopted", "as_before"):
         step("checked_step_fails", CheckedStep)
         step("not_named", NotNamed)
         query("query", **asked)
-        query("query_times_out", execution_timeout=timedelta(seconds=40), **asked)
+        query("query_times_out", execution_timeout=timedelta(seconds=50), **asked)
         query("plain_query", AthenaOperator)
         container = {"task_definition": f"{dag_id}.container", "cluster": "main", "overrides": {}}
         CheckedContainer(task_id="container", waiter_delay=1, **container, **asked)

@@ -30,5 +30,6 @@ for dag_id in ("adopted", "as_before"):
         pod("fails")
         pod("skips", skip_on_exit_code=3)
         pod("is_marked")
-        pod("times_out", execution_timeout=timedelta(seconds=30))
+        pod("times_out", execution_timeout=timedelta(seconds=60))
+        pod("ends_early", CheckedPod, **asked)
         pod("checked", CheckedPod, **asked)

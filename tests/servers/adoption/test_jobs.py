@@ -1,5 +1,6 @@
 """An adopted job's runs on workers, with the official operators and triggers against a stand-in for AWS."""
 
+import asyncio
 import json
 import pickle
 import uuid
@@ -9,10 +10,12 @@ from types import SimpleNamespace
 import pytest
 from airflow.providers.amazon.aws.operators.athena import AthenaOperator
 from airflow.providers.amazon.aws.operators.emr import EmrAddStepsOperator
+from airflow.providers.amazon.aws.triggers.emr import EmrAddStepsTrigger
+from airflow.triggers.base import TriggerEvent
 
 from airflow_deferral_provider._airflow.sdk import AirflowSkipException, AirflowTaskTimeout, BaseOperator
 from airflow_deferral_provider.sensors import deferrable
-from airflow_deferral_provider.testing import SensorRun
+from airflow_deferral_provider.testing import FakeClock, SensorRun
 from dev.harness.aws_jobs import AwsJobs
 from tests.jobs import parsed, query, step, steps
 
@@ -99,6 +102,57 @@ def test_execution_timeout_limits_a_worker_that_watches_in_the_triggerers_place(
     run = deferred(lambda: step(execution_timeout=timedelta(hours=1)))
     wall_clock.advance(3600)
     assert isinstance(run.resume_without_event("Trigger failure").error, AirflowTaskTimeout)
+
+
+class EndingTheJob(FakeClock):
+    def __init__(self, aws, after):
+        super().__init__()
+        self.aws, self.ends_at = aws, self.time() + after
+
+    def sleep_until(self, moment):
+        super().sleep_until(moment)
+        if moment >= self.ends_at:
+            self.aws.end(*self.aws.starts)
+
+
+@pytest.mark.parametrize(("seconds", "state"), [(0, "success"), (8.9, "success"), (9.1, "deferred")])
+def test_a_job_that_ends_within_min_deferral_never_defers(aws, seconds, state):
+    run = SensorRun(parsed(lambda: step(Checked)), clock=EndingTheJob(aws, seconds), min_deferral=9).start()
+    assert run.state == state, run.error
+    [job] = aws.starts
+    aws.end(job)
+    assert run.finish().value == {"job": job, "ticket": job.removeprefix("load-")}
+
+
+@pytest.mark.parametrize("fault", ["a crash", "an error"])
+def test_a_worker_that_cannot_run_the_trigger_leaves_the_job_to_the_triggerer(monkeypatch, fault):
+    async def run(trigger):
+        if fault == "a crash":
+            raise ModuleNotFoundError("aiobotocore")
+        yield TriggerEvent({"status": "error", "message": "No module named 'aiobotocore'"})
+
+    monkeypatch.setattr(EmrAddStepsTrigger, "run", run)
+    assert SensorRun(parsed(step), clock=FakeClock(), min_deferral=8).start().state == "deferred"
+
+
+def test_polling_on_the_worker_gives_a_trigger_no_cause_to_stop_its_job(monkeypatch):
+    deeds = []
+
+    async def run(trigger):
+        deeds.append("poll")
+        try:
+            await asyncio.sleep(3600)
+        except (Exception, asyncio.CancelledError):
+            deeds.append("stop")
+        yield TriggerEvent({"status": "cancelled"})
+
+    async def cleanup(trigger):
+        deeds.append("stop")
+
+    monkeypatch.setattr(EmrAddStepsTrigger, "run", run)
+    monkeypatch.setattr(EmrAddStepsTrigger, "cleanup", cleanup)
+    assert SensorRun(parsed(step), clock=FakeClock(), min_deferral=8).start().state == "deferred"
+    assert deeds == ["poll"] * 4
 
 
 def test_without_a_triggerer_it_waits_in_its_slot(aws):
