@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from airflow_deferral_provider._airflow.dag_files import plain_module_name
-from airflow_deferral_provider._airflow.operators import Code, code_of
+from airflow_deferral_provider._airflow.operators import Code, code_behind, code_of
 from airflow_deferral_provider._contract.records import Stay
 
 OUR_BASE = "BaseDeferrableSensor"
@@ -64,7 +64,7 @@ def why_it_cannot_be_subclassed(cls: type) -> Stay | None:
     """In any subclass, ``super(type(self), self)`` would call the same method for ever."""
     for owner in (each for each in cls.__mro__ if not each.__module__.startswith("airflow")):
         for method in filter(inspect.isfunction, vars(owner).values()):
-            names = [step.argval for step in dis.get_instructions(inspect.unwrap(method))]
+            names = [step.argval for step in dis.get_instructions(code_behind(method))]
             for first, second, third in zip(names, names[1:], names[2:], strict=False):
                 if first == "super" and (second == "type" or (second, third) == ("self", "__class__")):
                     reason = f"{owner.__name__} gives super() the class of self, which adoption would change"

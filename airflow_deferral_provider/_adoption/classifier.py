@@ -19,6 +19,7 @@ from airflow_deferral_provider._adoption.jobs import rules as job_rules
 from airflow_deferral_provider._adoption.jobs.classes import JobClass
 from airflow_deferral_provider._airflow import official, private, sensors
 from airflow_deferral_provider._airflow.operators import (
+    code_behind,
     code_of,
     deferrable_argument,
     why_it_declines_to_defer,
@@ -198,8 +199,7 @@ def _why_its_poke_needs_a_worker(task: Any, is_vouched_for: bool) -> Stay | None
 def _keeps_a_clock_reading(cls: type) -> bool:
     members = (member for owner in sensors.own_classes(cls) for member in vars(owner).values())
     return any(
-        names_in(inspect.unwrap(method).__code__) & stays.CLOCKS_OF_A_PROCESS
-        and sensors.attributes_set_by(method)
+        names_in(code_behind(method)) & stays.CLOCKS_OF_A_PROCESS and sensors.attributes_set_by(method)
         for method in filter(inspect.isfunction, members)
     )
 

@@ -106,9 +106,14 @@ def methods_of(cls: type) -> Methods:
     return Methods(_names_used(cls), "execute" in vars(cls))
 
 
+def code_behind(function: Any) -> CodeType:
+    """Without its decorators. If what they wrap is not written in Python, it is the wrapper's."""
+    return getattr(inspect.unwrap(function), "__code__", function.__code__)  # type: ignore[no-any-return]
+
+
 def _names_used(cls: type) -> frozenset[str]:
     methods = [item for name, item in vars(cls).items() if inspect.isfunction(item) and name != "__init__"]
-    codes = [getattr(inspect.unwrap(method), "__code__", method.__code__) for method in methods]
+    codes = [code_behind(method) for method in methods]
     names: set[str] = set()
     for code in codes:
         codes += [inner for inner in code.co_consts if isinstance(inner, CodeType)]

@@ -10,6 +10,7 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from airflow_deferral_provider._airflow import official, sdk
+from airflow_deferral_provider._airflow.operators import code_behind
 from airflow_deferral_provider._airflow.sdk import IS_AIRFLOW_2
 
 _OURS = "airflow_deferral_provider."
@@ -69,9 +70,7 @@ def _kept_by(our_class: type) -> set[str]:
 def attributes_set_by(method: Any) -> set[str]:
     if not inspect.isfunction(method):
         return set()
-    return {
-        step.argval for step in dis.get_instructions(inspect.unwrap(method)) if step.opname == "STORE_ATTR"
-    }
+    return {step.argval for step in dis.get_instructions(code_behind(method)) if step.opname == "STORE_ATTR"}
 
 
 def is_cached_property(cls: type, attribute: str) -> bool:
@@ -100,9 +99,7 @@ def is_made_on_demand(sensor: Any, attribute: str) -> bool:
             return True
         method = getattr(member, "fget", member)
         if name not in ("execute", "pre_execute") and attribute in attributes_set_by(method):
-            steps = (
-                step for step in dis.get_instructions(inspect.unwrap(method)) if step.argval == attribute
-            )
+            steps = (step for step in dis.get_instructions(code_behind(method)) if step.argval == attribute)
             if next(steps).opname != "STORE_ATTR":
                 return True
     return False
@@ -117,7 +114,7 @@ def is_used_after_the_wait(sensor: Any, attribute: str) -> bool:
     uses = {
         (attribute in attributes_set_by(each), name == "poke")
         for name, each in methods
-        if name != "__init__" and attribute in inspect.unwrap(each).__code__.co_names
+        if name != "__init__" and attribute in code_behind(each).co_names
     }
     is_read_elsewhere = (False, False) in uses  # a method that also sets it would make another
     return is_read_elsewhere and any(name in ("execute", "post_execute") for name, _ in methods)

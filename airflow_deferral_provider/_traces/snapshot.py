@@ -24,6 +24,7 @@ from typing import Any
 
 from airflow_deferral_provider._airflow import sdk, sensors
 from airflow_deferral_provider._airflow.dag_files import plain_module_name
+from airflow_deferral_provider._airflow.operators import code_behind
 from airflow_deferral_provider._traces import marks
 from airflow_deferral_provider._traces.bytecode import imports_in, names_in, words_in
 from airflow_deferral_provider._traces.marks import ABSENT, CLIENT, Mark
@@ -211,7 +212,7 @@ class Snapshot:
         if not self._is_users(cls):
             if leave_out:  # An official sensor has no state but its attributes, but its code counts.
                 for method in filter(inspect.isfunction, members.values()):
-                    self._names |= names_in(inspect.unwrap(method).__code__)
+                    self._names |= names_in(code_behind(method))
             return
         path = f"class {cls.__qualname__}"
         self._add(path, _variables(members), partial(setattr, cls))

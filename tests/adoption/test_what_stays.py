@@ -1,5 +1,6 @@
 """What the author has declared, and what a sensor's code shows before it runs."""
 
+import functools
 import importlib
 import runpy
 import textwrap
@@ -11,7 +12,7 @@ from airflow import settings
 
 from airflow_deferral_provider import listener
 from airflow_deferral_provider._adoption.classifier import classify, is_adopted
-from airflow_deferral_provider._airflow.sdk import DAG
+from airflow_deferral_provider._airflow.sdk import DAG, BaseSensorOperator
 from airflow_deferral_provider._worker.deployment import Deployment
 from airflow_deferral_provider.sensors import RedisKeySensor, deferrable
 from airflow_deferral_provider.testing import FakeClock, SensorRun
@@ -193,3 +194,17 @@ def test_a_task_that_a_release_adopted_goes_on_in_its_own_mode_once_adoption_is_
 
 def test_a_task_that_has_deferred_by_itself_is_left_alone():
     assert type(as_it_starts(parsed(theirs), "execute_complete").task) is PythonSensor
+
+
+class WithAWrappedBuiltin(BaseSensorOperator):
+    largest = functools.wraps(max)(lambda self, *values: max(values))
+
+    def poke(self, context):
+        return self.largest(0, len(context["arrived"]))
+
+
+def test_a_method_may_wrap_something_that_is_not_written_in_python(configure):
+    configure(adopt_sensors="*")
+    sensor = parsed(lambda: WithAWrappedBuiltin(task_id="wait"))
+    assert classify(sensor).mode == "deferred"
+    assert SensorRun(sensor, context={"arrived": []}, clock=FakeClock()).start().state == "deferred"

@@ -6,6 +6,7 @@ import ast
 import inspect
 from typing import Any
 
+from airflow_deferral_provider._airflow.operators import code_behind
 from airflow_deferral_provider._airflow.sdk import BaseSensorOperator
 from airflow_deferral_provider.cli._audit import mapping
 from airflow_deferral_provider.cli._audit.load import Folder
@@ -22,7 +23,7 @@ def polls(node: Any, folder: Folder) -> bool:
     function = arguments.get("python_callable") or getattr(node, "python_callable", None)
     if not inspect.isfunction(function) or issubclass(mapping.class_of(node), BaseSensorOperator):
         return False
-    code = getattr(inspect.unwrap(function), "__code__", function.__code__)
+    code = code_behind(function)
     if "sleep" not in (*code.co_names, *code.co_varnames):
         return False
     definition = folder.source(code.co_filename).function_of(code)
