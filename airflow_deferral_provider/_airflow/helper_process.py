@@ -137,4 +137,15 @@ class _Channel:
         answer = self._ask(request)
         if "error" in answer:
             raise AirflowRuntimeError(_reply_type().validate_python(answer["error"]))
-        return answer["reply"] and _reply_type().validate_python(answer["reply"])
+        if reply := answer["reply"] and _reply_type().validate_python(answer["reply"]):
+            _mask_its_secrets(reply)
+        return reply
+
+
+def _mask_its_secrets(reply: Any) -> None:
+    """Airflow 3.0 leaves this to the supervisor, which does not see the output that a worker gets from us."""
+    if reply.type == "VariableResult":
+        sdk.mask_secret(reply.value, reply.key)
+    elif reply.type == "ConnectionResult":
+        sdk.mask_secret(reply.password)
+        sdk.mask_secret(reply.extra)

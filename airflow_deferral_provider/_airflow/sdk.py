@@ -79,6 +79,11 @@ _HOMES: dict[str, tuple[str, ...]] = {
     "get_current_context": ("airflow.sdk", "airflow.operators.python"),
     "get_fs": ("airflow.sdk.io", "airflow.io"),
     "integrate_macros_plugins": ("airflow.sdk.plugins_manager", "airflow.plugins_manager"),
+    "mask_secret": (
+        "airflow.sdk.log",
+        "airflow.sdk.execution_time.secrets_masker",
+        "airflow.utils.log.secrets_masker",
+    ),
     "parse": ("airflow.sdk.timezone", "airflow.utils.timezone"),
     "redact": (
         "airflow.sdk.log",
