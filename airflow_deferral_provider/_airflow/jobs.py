@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import inspect
 import pkgutil
 import sys
 import time
@@ -17,7 +16,7 @@ from airflow.triggers.base import BaseTrigger
 from packaging.version import Version
 
 from airflow_deferral_provider._airflow import sdk
-from airflow_deferral_provider._airflow.operators import code_of, deferrable_attribute
+from airflow_deferral_provider._airflow.operators import code_behind, code_of, deferrable_attribute
 from airflow_deferral_provider._airflow.sdk import IS_AIRFLOW_2
 
 #: Towards ``max_active_tis_per_dag`` and ``max_active_tis_per_dagrun``.
@@ -45,7 +44,7 @@ def retries_after_a_failed_dag_run() -> bool:
     from airflow.sdk.execution_time import task_runner
 
     wait = getattr(task_runner, "_handle_trigger_dag_run", None)
-    return wait is not None and "_handle_current_task_failed" in inspect.unwrap(wait).__code__.co_names
+    return wait is not None and "_handle_current_task_failed" in code_behind(wait).co_names
 
 
 def has_post_execute(task: Any) -> bool:
@@ -53,7 +52,7 @@ def has_post_execute(task: Any) -> bool:
 
 
 def execute_reads(cls: Any, attribute: str) -> bool:
-    return attribute in inspect.unwrap(cls.execute).__code__.co_names
+    return attribute in code_behind(cls.execute).co_names
 
 
 def after_the_hooks(task: Any, function: Callable[[Any], None]) -> None:

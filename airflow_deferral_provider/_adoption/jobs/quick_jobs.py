@@ -29,11 +29,12 @@ def early_event(new_trigger: Callable[[], Any]) -> Any:
         while clock.time() < last_poll_at:
             clock.sleep_until(min(clock.time() + POLL_INTERVAL, last_poll_at))
             with suppress(_Asleep):
-                return runner.run(_first_event(new_trigger()))
+                return runner.run(_poll(new_trigger()))
     return None
 
 
-async def _first_event(trigger: Any) -> Any:
+async def _poll(trigger: Any) -> Any:
+    """Not ``jobs.first_event``, which calls ``cleanup()``."""
     async with asyncio.timeout(POLL_TIMEOUT):
         return (await anext(trigger.run())).payload
 
